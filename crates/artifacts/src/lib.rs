@@ -1,0 +1,1 @@
+//! The catalogue, cache, downloads, images and bundles.

@@ -1,0 +1,1 @@
+//! Observes hosts and runs a plan's steps over SSH.

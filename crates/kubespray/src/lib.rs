@@ -1,0 +1,1 @@
+//! Ansible's inventory language, and Kubespray's variables as a spec.

@@ -1,0 +1,1 @@
+//! Authorities, certificates and the cluster's keys.

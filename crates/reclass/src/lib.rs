@@ -1,0 +1,1 @@
+//! The reclass language, and MCP's parameters as a spec.

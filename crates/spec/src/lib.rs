@@ -1,0 +1,1 @@
+//! What the user wants: types, defaults, validation and the JSON Schema.
