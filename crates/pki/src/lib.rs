@@ -1,1 +1,22 @@
 //! Authorities, certificates and the cluster's keys.
+
+mod certificate;
+mod keyring;
+mod kubeconfig;
+mod rotation;
+
+pub use certificate::{Certificate, Identity, KeyPair, Usage};
+pub use keyring::{Authority, AuthorityKeys, EncryptionKey, Keyring};
+pub use kubeconfig::{Kubeconfig, embedded_pair};
+pub use rotation::Rotation;
+
+/// Seconds since 1970.
+pub type Time = i64;
+
+pub const DAY: Time = 24 * 60 * 60;
+
+/// The date in UTC, as 2030-12-31.
+pub fn date(time: Time) -> String {
+    time::OffsetDateTime::from_unix_timestamp(time)
+        .map_or_else(|_| time.to_string(), |t| t.date().to_string())
+}

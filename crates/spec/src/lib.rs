@@ -1,1 +1,115 @@
 //! What the user wants: types, defaults, validation and the JSON Schema.
+
+mod access;
+mod api;
+mod artifacts;
+mod checks;
+mod components;
+mod draft;
+mod field;
+mod file;
+mod host;
+mod network;
+mod secret;
+mod system;
+mod values;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use access::*;
+pub use api::*;
+pub use artifacts::*;
+pub use components::*;
+pub use draft::Draft;
+pub use host::*;
+pub use network::*;
+pub use secret::*;
+pub use system::*;
+pub use values::*;
+
+/// Declares a part of `cluster.yaml`. Every field is optional, and `= value` gives its default.
+macro_rules! section {
+    ($(#[$about:meta])* pub struct $name:ident {
+        $($(#[$field_about:meta])* pub $field:ident: $kind:ty $(= $default:expr)?,)*
+    }) => {
+        $(#[$about])*
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+        #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+        pub struct $name {
+            $($(#[$field_about])* pub $field: $kind,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $crate::section!(@default $($default)?),)* }
+            }
+        }
+    };
+    (@default) => { Default::default() };
+    (@default $default:expr) => { $default };
+}
+pub(crate) use section;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ApiVersion {
+    #[default]
+    #[serde(rename = "keelson/v1")]
+    V1,
+}
+
+section! {
+    /// A Kubernetes cluster and the hosts that run it.
+    pub struct Spec {
+        pub api_version: ApiVersion,
+        /// Names the cluster in kubeconfigs.
+        pub name: Name = Name::known("keelson"),
+        pub kubernetes: Kubernetes,
+        pub api: Api,
+        pub network: Network,
+        pub dns: Dns,
+        pub etcd: Etcd,
+        pub containerd: Containerd,
+        pub kubelet: Kubelet,
+        pub kube_proxy: KubeProxy,
+        pub certificates: Certificates,
+        pub rollout: Rollout,
+        pub access: Access,
+        pub system: System,
+        pub proxy: Proxy,
+        pub artifacts: Artifacts,
+        /// How to reach every host. A host's own `ssh` overrides it field by field.
+        pub ssh: Ssh,
+        pub hosts: Vec<Host>,
+    }
+}
+
+impl Spec {
+    pub fn hosts_with(&self, role: Role) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(move |host| host.has(role))
+    }
+
+    /// The hosts that run a kubelet.
+    pub fn nodes(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(|host| host.is_node())
+    }
+
+    pub fn host(&self, name: &str) -> Option<&Host> {
+        self.hosts.iter().find(|host| host.name.as_str() == name)
+    }
+
+    fn check(&self, checks: &mut checks::Checks) {
+        host::check(self, checks);
+        components::check(self, checks);
+        api::check(self, checks);
+        network::check(self, checks);
+        system::check(self, checks);
+        access::check(self, checks);
+        artifacts::check(self, checks);
+    }
+}
+
+/// The JSON Schema of `cluster.yaml`.
+pub fn schema() -> serde_json::Value {
+    schemars::schema_for!(Spec).to_value()
+}

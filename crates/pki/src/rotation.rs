@@ -1,0 +1,110 @@
+//! Replacing authorities and encryption keys in phases, each of which works beside the one before.
+
+use std::fmt;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::{Authority, EncryptionKey, KeyPair, Keyring, Time};
+
+/// The phase that the cluster is in, or is being brought to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rotation {
+    TrustNewAuthorities,
+    SignWithNewAuthorities,
+    ReadWithNewKey,
+    WriteWithNewKey,
+}
+
+impl Rotation {
+    /// The phase that this one's rotation starts with.
+    pub fn first(self) -> Self {
+        match self {
+            Self::TrustNewAuthorities | Self::SignWithNewAuthorities => Self::TrustNewAuthorities,
+            Self::ReadWithNewKey | Self::WriteWithNewKey => Self::ReadWithNewKey,
+        }
+    }
+}
+
+impl fmt::Display for Rotation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TrustNewAuthorities => "trust the new authorities",
+            Self::SignWithNewAuthorities => "reissue every certificate from the new authorities",
+            Self::ReadWithNewKey => "read Secrets with the new key",
+            Self::WriteWithNewKey => "write Secrets with the new key",
+        })
+    }
+}
+
+impl Keyring {
+    /// The keyring of the next phase, or of the phase `first` if no rotation is under way.
+    /// Every host must have taken up this one before.
+    pub fn advance(&self, first: Rotation, now: Time) -> Result<Self> {
+        let mut next = Self { generation: self.generation + 1, changed: now, ..self.clone() };
+        next.rotation = match (self.rotation, first.first()) {
+            (None, Rotation::TrustNewAuthorities) => {
+                for (keys, authority) in next.authorities.iter_mut().zip(Authority::ALL) {
+                    let name = format!("{}-{}", authority.common_name(), next.generation);
+                    keys.other = Some(KeyPair::new_authority(&name, now)?);
+                }
+                Some(Rotation::TrustNewAuthorities)
+            }
+            (None, _) => {
+                next.encryption_keys.push(EncryptionKey::generate(next.generation)?);
+                Some(Rotation::ReadWithNewKey)
+            }
+            (Some(Rotation::TrustNewAuthorities), _) => {
+                for keys in &mut next.authorities {
+                    if let Some(successor) = &mut keys.other {
+                        keys.bridges.insert(0, keys.signer.vouch_for(successor, now)?);
+                        std::mem::swap(&mut keys.signer, successor);
+                    }
+                }
+                Some(Rotation::SignWithNewAuthorities)
+            }
+            (Some(Rotation::SignWithNewAuthorities), _) => {
+                next.authorities.iter_mut().for_each(|keys| keys.other = None);
+                None
+            }
+            (Some(Rotation::ReadWithNewKey), _) => {
+                next.encryption_keys.rotate_right(1);
+                Some(Rotation::WriteWithNewKey)
+            }
+            (Some(Rotation::WriteWithNewKey), _) => {
+                next.encryption_keys.truncate(1);
+                None
+            }
+        };
+        Ok(next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn phases(first: Rotation) -> Vec<Keyring> {
+        let start = Keyring::generate(0).unwrap();
+        std::iter::successors(Some(start), |keyring| keyring.advance(first, 0).ok()).take(4).collect()
+    }
+
+    #[test]
+    fn neighbouring_phases_trust_each_other_and_the_old_authority_goes() {
+        let phases = phases(Rotation::TrustNewAuthorities);
+        let trusts = |a: &Keyring, b: &Keyring| {
+            a.trusted(Authority::Etcd).contains(&b.authority(Authority::Etcd).signer.certificate)
+        };
+        assert!(phases.windows(2).all(|pair| trusts(&pair[0], &pair[1]) && trusts(&pair[1], &pair[0])));
+        assert!(!trusts(&phases[3], &phases[0]) && phases[3].rotation.is_none());
+    }
+
+    #[test]
+    fn neighbouring_phases_read_each_other_and_the_old_key_goes() {
+        let phases = phases(Rotation::ReadWithNewKey);
+        let reads = |a: &Keyring, b: &Keyring| a.encryption_keys.contains(&b.encryption_keys[0]);
+        assert!(phases.windows(2).all(|pair| reads(&pair[0], &pair[1]) && reads(&pair[1], &pair[0])));
+        assert!(!reads(&phases[3], &phases[0]) && phases[3].rotation.is_none());
+    }
+}

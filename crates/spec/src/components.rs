@@ -1,0 +1,201 @@
+//! Settings of Kubernetes' own programs, etcd, the runtime and DNS.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::checks::Checks;
+use crate::{Flags, HostPath, Name, Overrides, Port, Spec, Text, Version, Word, section};
+
+/// The Kubernetes 1.x releases that Keelson installs.
+pub const SUPPORTED_MINORS: RangeInclusive<u32> = 32..=36;
+
+section! {
+    pub struct Kubernetes {
+        pub version: Version = Version::new(1, 34, 3),
+        /// Passed to every component.
+        pub feature_gates: BTreeMap<Word, bool>,
+        pub api_server: ApiServer,
+        pub controller_manager: Component,
+        pub scheduler: Component,
+    }
+}
+
+section! {
+    pub struct ApiServer {
+        /// Switched on beside upstream's defaults and NodeRestriction.
+        pub enable_admission_plugins: Vec<Word>,
+        pub disable_admission_plugins: Vec<Word>,
+        pub node_port_range: Word = Word::known("30000-32767"),
+        pub extra_args: Flags,
+    }
+}
+
+section! {
+    pub struct Component {
+        pub extra_args: Flags,
+    }
+}
+
+section! {
+    pub struct Etcd {
+        /// By default, the release that suits the Kubernetes version.
+        pub version: Option<Version>,
+        pub client_port: Port = Port(2379),
+        pub peer_port: Port = Port(2380),
+        pub data_folder: HostPath = HostPath::known("/var/lib/etcd"),
+        pub snapshots: Snapshots,
+        pub extra_args: Flags,
+    }
+}
+
+section! {
+    /// Snapshots that each etcd host takes by itself.
+    pub struct Snapshots {
+        /// A systemd calendar expression.
+        pub schedule: Text = Text::known("daily"),
+        /// How many to keep. Zero switches the timer off.
+        pub keep: u32 = 7,
+        pub folder: HostPath = HostPath::known("/var/backups/keelson"),
+    }
+}
+
+section! {
+    pub struct Containerd {
+        pub version: Option<Version>,
+        pub runc_version: Option<Version>,
+        pub data_folder: HostPath = HostPath::known("/var/lib/containerd"),
+        /// Merged over the `config.toml` that Keelson writes.
+        pub config: Overrides,
+    }
+}
+
+section! {
+    pub struct Kubelet {
+        pub max_pods: Option<u32>,
+        /// Set aside for the kubelet and runtime, such as `{cpu: 100m, memory: 256Mi}`.
+        pub kube_reserved: BTreeMap<Word, Text>,
+        pub system_reserved: BTreeMap<Word, Text>,
+        /// Merged over the KubeletConfiguration that Keelson writes.
+        pub config: Overrides,
+        pub extra_args: Flags,
+    }
+}
+
+section! {
+    pub struct KubeProxy {
+        pub mode: ProxyMode,
+        /// Merged over the KubeProxyConfiguration that Keelson writes.
+        pub config: Overrides,
+        pub extra_args: Flags,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ProxyMode {
+    #[default]
+    Nftables,
+    Iptables,
+    Ipvs,
+    /// No kube-proxy, for a network plugin that serves Services itself.
+    None,
+}
+
+section! {
+    /// CoreDNS.
+    pub struct Dns {
+        pub enabled: bool = true,
+        pub version: Option<Version>,
+        pub domain: Name = Name::known("cluster.local"),
+        /// The DNS Service's address. By default, the tenth of the first service range.
+        pub address: Option<IpAddr>,
+        /// By default two, or one on a single node.
+        pub replicas: Option<u32>,
+        /// Resolvers for names outside the cluster. By default, each node's own.
+        pub upstreams: Vec<IpAddr>,
+    }
+}
+
+section! {
+    pub struct Certificates {
+        /// How long a certificate lasts. It is renewed once a third of that is left.
+        pub validity_days: u32 = 365,
+        /// Whether hosts renew their certificates by themselves.
+        pub auto_renew: bool = true,
+    }
+}
+
+section! {
+    /// How changes reach running hosts. Control planes and etcd members always go one at a time.
+    pub struct Rollout {
+        /// The share of workers that may be disrupted at once, and always at least one.
+        pub worker_percent: u32 = 20,
+        /// Whether a node's pods are evicted before its kubelet or runtime changes version.
+        pub drain: bool = true,
+        pub drain_timeout_seconds: u32 = 360,
+        /// How long a service or node may take to become healthy.
+        pub health_timeout_seconds: u32 = 180,
+    }
+}
+
+impl Spec {
+    pub fn dns_address(&self) -> IpAddr {
+        self.dns.address.unwrap_or_else(|| self.network.service_cidrs[0].nth(10))
+    }
+}
+
+pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
+    let version = spec.kubernetes.version;
+    if version.major != 1 || !SUPPORTED_MINORS.contains(&version.minor) {
+        let (oldest, newest) = SUPPORTED_MINORS.into_inner();
+        let hint =
+            format!("choose one from 1.{oldest} to 1.{newest}, such as --set kubernetes.version=1.34.3");
+        checks.fail("kubernetes.version", format!("Kubernetes {version} is not supported"), hint);
+    }
+    let range = &spec.kubernetes.api_server.node_port_range;
+    let ends = range.split_once('-').map(|(low, high)| (low.parse::<u16>(), high.parse::<u16>()));
+    if !matches!(ends, Some((Ok(low), Ok(high))) if 0 < low && low <= high) {
+        let message = format!("{range} is not a range of ports");
+        checks.fail("kubernetes.apiServer.nodePortRange", message, "write it as 30000-32767");
+    }
+    if spec.etcd.version.is_some_and(|version| version < Version::new(3, 5, 0)) {
+        checks.fail("etcd.version", "etcd before 3.5 is not supported", "leave the version unset");
+    }
+    let ports = [
+        ("api.port", spec.api.port),
+        ("etcd.clientPort", spec.etcd.client_port),
+        ("etcd.peerPort", spec.etcd.peer_port),
+    ];
+    for (index, (field, port)) in ports.iter().enumerate() {
+        if let Some((other, _)) = ports[..index].iter().find(|(_, other)| other == port) {
+            checks.fail(field, format!("`{other}` and `{field}` are both {port}"), "give each its own port");
+        }
+    }
+    if std::path::Path::new(spec.etcd.snapshots.folder.as_str()).starts_with(spec.etcd.data_folder.as_str()) {
+        let message = "snapshots inside etcd's data folder would be lost with it";
+        checks.fail("etcd.snapshots.folder", message, "choose a folder outside `etcd.dataFolder`");
+    }
+    let rollout = &spec.rollout;
+    for (field, value, allowed) in [
+        ("certificates.validityDays", spec.certificates.validity_days, 7..=3650),
+        ("rollout.workerPercent", rollout.worker_percent, 1..=100),
+        ("rollout.drainTimeoutSeconds", rollout.drain_timeout_seconds, 1..=86_400),
+        ("rollout.healthTimeoutSeconds", rollout.health_timeout_seconds, 1..=86_400),
+    ] {
+        if !allowed.contains(&value) {
+            let hint = format!("choose from {} to {}", allowed.start(), allowed.end());
+            checks.fail(field, format!("`{field}` cannot be {value}"), hint);
+        }
+    }
+    let services = &spec.network.service_cidrs;
+    if let (Some(address), Some(range)) = (spec.dns.address, services.first())
+        && (!range.contains(&address) || address <= range.nth(1))
+    {
+        let message = format!("the DNS address {address} is not a free address of the service range {range}");
+        checks.fail("dns.address", message, format!("use one such as {}", range.nth(10)));
+    }
+}

@@ -1,0 +1,162 @@
+//! A spec as an input format states it, before defaults and validation.
+
+use std::collections::BTreeMap;
+
+use keelson_problem::{Place, Problem, Problems};
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use crate::checks::{Checks, place_of};
+use crate::{Spec, field};
+
+/// Each mistake of form costs another pass over the input, so the search for more stops here.
+const MOST_MISTAKES: usize = 50;
+
+#[derive(Clone, Default)]
+pub struct Draft {
+    /// Shaped like `cluster.yaml`.
+    pub value: Value,
+    /// Where each field was written, by dotted path (`hosts.2.address`). The empty path is the whole input.
+    pub places: BTreeMap<String, Place>,
+    /// Things that the user should know, which do not stop a run.
+    pub notes: Vec<Problem>,
+    /// What the format's reader found wrong. `build` reports it together with its own findings.
+    pub problems: Problems,
+}
+
+impl Draft {
+    /// Sets the field at `path`, such as `network.podCidrs` or `hosts.2.labels."example.com/zone"`.
+    /// In a list, a key is an index (one past the end appends), an item's name, or `*`. Null removes.
+    pub fn set(&mut self, path: &str, value: impl Into<Value>, place: impl Into<Option<Place>>) {
+        let (place, mut reached) = (place.into(), Vec::new());
+        if let Err(cause) = field::put(&mut self.value, &field::split(path), &value.into(), "", &mut reached)
+        {
+            self.problems.push(Problem::new(format!("cannot set `{path}`: {cause}")).at(place.clone()));
+        }
+        for path in reached {
+            let inner: Vec<_> = self
+                .places
+                .range(format!("{path}.")..format!("{path}/"))
+                .map(|(key, _)| key.clone())
+                .collect();
+            for key in &inner {
+                self.places.remove(key);
+            }
+            self.places.extend(place.clone().map(|place| (path, place)));
+        }
+    }
+
+    /// Fills in the defaults and reports every problem at once.
+    pub fn build(&self) -> Result<Spec, Problems> {
+        let mut checks = Checks { places: &self.places, problems: self.problems.clone() };
+        let spec = self.read(&mut checks);
+        if let Some(spec) = &spec {
+            spec.check(&mut checks);
+        }
+        match spec {
+            Some(spec) if checks.problems.is_empty() => Ok(spec),
+            _ => Err(checks.problems),
+        }
+    }
+
+    /// Serde stops at its first error, so each faulty field is reported, taken out, and reading tried again.
+    /// Gives no spec if validation would then complain of what was taken out.
+    fn read(&self, checks: &mut Checks) -> Option<Spec> {
+        let mut value = std::borrow::Cow::Borrowed(&self.value);
+        let mut dropped_items: Vec<(String, usize)> = Vec::new();
+        let mut faulty: Vec<(String, Option<String>)> = Vec::new();
+        if value.is_null() {
+            return Some(Spec::default());
+        }
+        while faulty.len() < MOST_MISTAKES {
+            let error = match serde_path_to_error::deserialize(value.as_ref()) {
+                Ok(spec) => return dropped_items.is_empty().then_some(spec),
+                Err(error) => error,
+            };
+            let keys: Vec<String> = error.path().iter().filter_map(key_of).collect();
+            let path = path_as_written(&keys, &dropped_items);
+            let cause = error.inner().to_string();
+            let missing = cause.strip_prefix("missing field `").map(|name| name.trim_end_matches('`'));
+            let follows_from_earlier = missing.is_some_and(|name| {
+                faulty.iter().any(|(earlier, meant)| {
+                    *earlier == field::join(&path, name)
+                        || (earlier.starts_with(&format!("{path}.")) && meant.as_deref() == Some(name))
+                })
+            });
+            let (problem, meant) = explain(&path, &cause);
+            if !follows_from_earlier {
+                checks.problems.push(problem.at(place_of(&self.places, &path)));
+            }
+            let (last, outer) = keys.split_last()?;
+            let pointer: String =
+                outer.iter().map(|key| format!("/{}", key.replace('~', "~0").replace('/', "~1"))).collect();
+            match value.to_mut().pointer_mut(&pointer)? {
+                Value::Object(map) => drop(map.shift_remove(last)?),
+                Value::Array(items) => {
+                    let index = last.parse().ok()?;
+                    items.remove(index);
+                    dropped_items.push((path_as_written(outer, &dropped_items), index));
+                }
+                _ => return None,
+            }
+            faulty.push((path, meant));
+        }
+        None
+    }
+}
+
+fn key_of(segment: &Segment) -> Option<String> {
+    match segment {
+        Segment::Seq { index } => Some(index.to_string()),
+        Segment::Map { key } | Segment::Enum { variant: key } => Some(key.clone()),
+        Segment::Unknown => None,
+    }
+}
+
+/// Undoes the shift that dropping list items gave to later indices.
+fn path_as_written(keys: &[String], dropped_items: &[(String, usize)]) -> String {
+    keys.iter().fold(String::new(), |path, key| {
+        let dropped_here = dropped_items.iter().rev().filter(|(list, _)| *list == path);
+        let written =
+            key.parse::<usize>().ok().filter(|_| dropped_here.clone().next().is_some()).map(|index| {
+                dropped_here
+                    .fold(index, |index, (_, dropped)| index + usize::from(index >= *dropped))
+                    .to_string()
+            });
+        field::join(&path, written.as_ref().unwrap_or(key))
+    })
+}
+
+/// Words serde's error for the user, and gives the name that a mistyped one was meant to be.
+fn explain(path: &str, cause: &str) -> (Problem, Option<String>) {
+    let quoted: Vec<&str> = cause.split('`').skip(1).step_by(2).collect();
+    let subject = if path.is_empty() { "the spec".into() } else { format!("`{path}`") };
+    let (message, typed, known) = match quoted.split_first() {
+        Some((typed, known)) if cause.starts_with("unknown field") => {
+            (format!("{subject} is not a field"), typed, known)
+        }
+        Some((typed, known)) if cause.starts_with("unknown variant") => {
+            (format!("{subject} cannot be `{typed}`"), typed, known)
+        }
+        Some((name, _)) if cause.starts_with("missing field") => {
+            return (Problem::new(format!("{subject} needs `{name}`")), None);
+        }
+        _ => {
+            // Serde quotes the value, which may be a secret put in the wrong place.
+            let expected =
+                cause.strip_prefix("invalid type").and_then(|rest| rest.rsplit_once(", expected "));
+            let message = match expected.map(|(_, kind)| kind) {
+                Some("a sequence") => format!("{subject} must be a list"),
+                Some("a boolean") => format!("{subject} must be true or false"),
+                Some("u8" | "u16" | "u32" | "u64" | "usize") => format!("{subject} must be a whole number"),
+                Some(kind) if kind.starts_with("struct ") => format!("{subject} must be a map"),
+                Some(kind) => format!("{subject} must be {kind}"),
+                None => format!("{subject}: {cause}"),
+            };
+            return (Problem::new(message), None);
+        }
+    };
+    let problem = Problem::new(message).hint(format!("choose from {}", known.join(", ")));
+    let meant = keelson_problem::nearest(typed, known.iter().copied());
+    (problem.suggest(typed, meant), meant.map(str::to_owned))
+}

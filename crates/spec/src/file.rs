@@ -1,0 +1,98 @@
+//! `cluster.yaml` and `--set`, read into a draft.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use keelson_problem::{Place, Problem, Problems};
+use keelson_yaml::{Node, Value as Yaml};
+use serde_json::Value;
+
+use crate::{Draft, field};
+
+/// Fields that name files on the operator's machine. In a file, they are relative to that file.
+const LOCAL_PATHS: &[&str] = &["ssh.privateKey", "ssh.knownHostsFile", "artifacts.folder"];
+
+impl Draft {
+    /// Reads the text of the `cluster.yaml` at `path`.
+    pub fn from_yaml(text: &str, path: &Path) -> Result<Self, Problems> {
+        let file = Place::whole(path.display().to_string());
+        let node = keelson_yaml::load_strict(text, &file.file)?;
+        let mut reader = Reader { file: &file, folder: path.parent(), places: BTreeMap::new() };
+        let value = reader.read(&node, "");
+        let mut draft = Self { value, places: reader.places, ..Self::default() };
+        if draft.value["apiVersion"].is_null() {
+            let problem = Problem::new("the file does not say that it is a Keelson spec");
+            return Err(problem.at(file).hint("start it with `apiVersion: keelson/v1`").into());
+        }
+        draft.places.insert(String::new(), file);
+        Ok(draft)
+    }
+
+    /// Applies one `--set PATH=VALUE`, whose value is YAML.
+    pub fn assign(&mut self, assignment: &str) {
+        let Some((path, text)) = assignment.split_once('=').filter(|(path, _)| !path.is_empty()) else {
+            let problem = Problem::new("--set needs a field and a value");
+            return self.problems.push(problem.hint("write it as --set network.plugin=routed"));
+        };
+        let place = Place::whole(format!("--set {path}"));
+        match keelson_yaml::load(text, &place.file) {
+            Ok(node) => {
+                let value = Reader { file: &place, folder: None, places: BTreeMap::new() }.read(&node, "");
+                self.set(path, value, place);
+            }
+            Err(problem) => self.problems.push(problem.at(place)),
+        }
+    }
+}
+
+struct Reader<'a> {
+    file: &'a Place,
+    folder: Option<&'a Path>,
+    places: BTreeMap<String, Place>,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, node: &Node, path: &str) -> Value {
+        if let Some(map) = node.value.as_map() {
+            let entries = map.iter().filter_map(|(key, entry)| {
+                let value = self.read_inner(&entry.value, entry.key.line, field::join(path, key));
+                // A section with nothing under it means its defaults. An empty label or flag is meant.
+                let keeps_empty = ["labels", "extraArgs"].iter().any(|name| path.ends_with(name));
+                (keeps_empty || !value.is_null()).then(|| (key.to_string(), value))
+            });
+            return Value::Object(entries.collect());
+        }
+        if let Some(items) = node.value.as_seq() {
+            let read = |(index, item): (usize, &Node)| {
+                self.read_inner(item, item.line, field::join(path, &index.to_string()))
+            };
+            return items.iter().enumerate().map(read).collect();
+        }
+        match (scalar(&node.value), self.folder) {
+            (Value::String(text), Some(folder))
+                if !text.starts_with('~') && LOCAL_PATHS.iter().any(|name| path.ends_with(name)) =>
+            {
+                let path = folder.join(text);
+                std::path::absolute(&path).unwrap_or(path).to_string_lossy().into()
+            }
+            (value, _) => value,
+        }
+    }
+
+    fn read_inner(&mut self, node: &Node, line: u32, path: String) -> Value {
+        let value = self.read(node, &path);
+        self.places.insert(path, Place::new(self.file.file.clone(), line));
+        value
+    }
+}
+
+/// A scalar whose meaning would lose its spelling, such as `1.30`, `0644` or `no`, stays text.
+fn scalar(value: &Yaml) -> Value {
+    let json = value.to_json();
+    match (value.text(), &json) {
+        (Some(text), Value::Bool(_) | Value::Number(_)) if !text.eq_ignore_ascii_case(&json.to_string()) => {
+            text.as_ref().into()
+        }
+        _ => json,
+    }
+}

@@ -1,0 +1,88 @@
+//! Rules for the pod and service ranges.
+
+use crate::checks::Checks;
+use crate::{Cidr, Spec};
+
+pub(super) fn check(spec: &Spec, checks: &mut Checks) {
+    let network = &spec.network;
+    let kinds = [
+        ("pod", "network.podCidrs", &network.pod_cidrs, "10.233.64.0/18"),
+        ("service", "network.serviceCidrs", &network.service_cidrs, "10.233.0.0/18"),
+    ];
+    for (kind, field, ranges, example) in kinds {
+        if !matches!(families(ranges)[..], [_] | [true, false] | [false, true]) {
+            let message = format!("there must be one {kind} range, or one of each IP family");
+            checks.fail(field, message, format!("such as --set {field}=[{example}]"));
+            return;
+        }
+        for range in ranges {
+            if let Some((host, address)) =
+                spec.hosts.iter().find_map(|host| Some((host, host.addresses().find(|a| range.contains(a))?)))
+            {
+                let message = format!(
+                    "the {kind} range {range} contains the address of host {} ({address})",
+                    host.name
+                );
+                checks.fail(
+                    field,
+                    message,
+                    format!("choose a range that no host uses, such as --set {field}=[{example}]"),
+                );
+            }
+        }
+    }
+    if families(&network.pod_cidrs) != families(&network.service_cidrs) {
+        let message = "the pod and service ranges differ in their IP families";
+        checks.fail("network.serviceCidrs", message, "list the same families in the same order in both");
+        return;
+    }
+    for (pods, services) in network.pod_cidrs.iter().zip(&network.service_cidrs) {
+        if pods.overlaps(services) {
+            let message = format!("the pod range {pods} overlaps the service range {services}");
+            checks.fail("network.podCidrs", message, "choose ranges that share no address");
+        }
+        let service_bits = services.max_prefix_len() - services.prefix_len();
+        if !(4..=20).contains(&service_bits) {
+            let (longest, shortest) = (services.max_prefix_len() - 4, services.max_prefix_len() - 20);
+            let size = if service_bits < 4 { "small" } else { "large" };
+            let hint = format!("use a prefix from /{shortest} to /{longest}");
+            checks.fail("network.serviceCidrs", format!("the service range {services} is too {size}"), hint);
+        }
+        check_room(spec, pods, checks);
+    }
+    for (index, host) in spec.hosts.iter().enumerate().filter(|(_, host)| host.is_node()) {
+        let lacking = |range: &&Cidr| host.addresses().all(|address| address.is_ipv4() != range.is_ipv4());
+        if let Some(range) = network.pod_cidrs.iter().find(lacking) {
+            let message = format!("host {} has no address of the family of the pod range {range}", host.name);
+            checks.fail(&format!("hosts.{index}"), message, "a dual-stack host has `address` and `address6`");
+        }
+    }
+}
+
+fn families(ranges: &[Cidr]) -> Vec<bool> {
+    ranges.iter().map(Cidr::is_ipv4).collect()
+}
+
+fn check_room(spec: &Spec, pods: &Cidr, checks: &mut Checks) {
+    let share = spec.network.node_prefix_in(pods);
+    let field = if pods.is_ipv4() { "network.nodePrefix" } else { "network.nodePrefix6" };
+    // The controller manager's allocator holds at most 2^16 shares of an IPv6 range.
+    let too_many = !pods.is_ipv4() && share.saturating_sub(pods.prefix_len()) > 16;
+    if share > pods.max_prefix_len() - 2 || too_many {
+        let longest = if too_many { pods.prefix_len() + 16 } else { pods.max_prefix_len() - 2 };
+        let message = format!("the pod range {pods} cannot be shared out as /{share} to each node");
+        checks.fail(field, message, format!("set `{field}` to {longest} or less"));
+        return;
+    }
+    let nodes = spec.nodes().count();
+    let needed = share.saturating_sub(nodes.next_power_of_two().trailing_zeros() as u8);
+    if pods.prefix_len() > needed {
+        let wider = ipnet::IpNet::new_assert(pods.addr(), needed).trunc();
+        let message = format!("the pod range {pods} is too small for {nodes} nodes with a /{share} each");
+        checks.fail(
+            "network.podCidrs",
+            message,
+            format!("use a /{needed} such as {wider}, or raise `{field}`"),
+        );
+    }
+}

@@ -1,0 +1,56 @@
+//! The hosts' operating system, and the proxy that they go through.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::checks::Checks;
+use crate::{Spec, Text, WebAddress, Word, section};
+
+section! {
+    pub struct System {
+        pub swap: Swap,
+        /// Kernel modules to load, beside those that Kubernetes needs.
+        pub modules: Vec<Word>,
+        pub sysctls: BTreeMap<Word, Text>,
+        /// Packages to install, beside those that Kubernetes needs.
+        pub packages: Vec<Word>,
+        /// Lines for every host's /etc/hosts.
+        pub hosts_entries: Vec<HostsEntry>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Swap {
+    /// Switched off before the kubelet starts, at every boot.
+    #[default]
+    Disable,
+    /// Left on, and the kubelet told to accept it.
+    Keep,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HostsEntry {
+    pub address: IpAddr,
+    pub names: Vec<Word>,
+}
+
+section! {
+    /// For image pulls and downloads on the hosts. The cluster's own ranges always bypass it.
+    pub struct Proxy {
+        pub http: Option<WebAddress>,
+        pub https: Option<WebAddress>,
+        pub no_proxy: Vec<Text>,
+    }
+}
+
+pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
+    for (index, entry) in spec.system.hosts_entries.iter().enumerate().filter(|(_, e)| e.names.is_empty()) {
+        let message = format!("the hosts entry for {} has no names", entry.address);
+        checks.fail(&format!("system.hostsEntries.{index}"), message, "add a name, or delete the entry");
+    }
+}
