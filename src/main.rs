@@ -1,1 +1,27 @@
-fn main() {}
+//! The command line: arguments, progress and printing.
+#![allow(clippy::print_stderr)]
+
+mod cli;
+mod commands;
+mod input;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => output::report(&error),
+    }
+}
+
+/// Offline commands start no runtime, which keeps them quick and free of threads.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(work);
+    // A prompt that was interrupted still holds a thread.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,89 @@
+//! Data to standard output, messages to standard error, and the exit status.
+
+use std::fmt;
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use console::style;
+use keelson_problem::{Problem, Problems};
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// The form of the report
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Output {
+    pub fn is_json(&self) -> bool {
+        self.output == Format::Json
+    }
+}
+
+/// Ends the program with this status, when all has been said already.
+#[derive(Debug)]
+pub struct Exit(pub u8);
+
+impl Exit {
+    pub const FAILED: Self = Self(1);
+    pub const BAD_INPUT: Self = Self(2);
+    pub const CHANGES_PENDING: Self = Self(3);
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "exit status {}", self.0)
+    }
+}
+
+impl std::error::Error for Exit {}
+
+pub fn data(bytes: impl AsRef<[u8]>) -> Result<()> {
+    Ok(std::io::stdout().write_all(bytes.as_ref())?)
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    data(serde_json::to_string_pretty(value)? + "\n")
+}
+
+pub fn note(message: impl fmt::Display) {
+    eprintln!("{} {message}", style("note:").for_stderr().cyan().bold());
+}
+
+pub fn error(message: impl fmt::Display) {
+    eprintln!("{} {message}", style("error:").for_stderr().red().bold());
+}
+
+/// A count with its noun, as "1 host" or "3 hosts".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Prints why the program failed. A `Problem` is the input's fault, and anything else is not.
+pub fn report(failure: &anyhow::Error) -> ExitCode {
+    let reader_left = |cause: &std::io::Error| cause.kind() == std::io::ErrorKind::BrokenPipe;
+    let status = if let Some(exit) = failure.downcast_ref::<Exit>() {
+        Exit(exit.0)
+    } else if let Some(problems) = failure.downcast_ref::<Problems>() {
+        problems.0.iter().for_each(error);
+        Exit::BAD_INPUT
+    } else if let Some(problem) = failure.downcast_ref::<Problem>() {
+        error(problem);
+        Exit::BAD_INPUT
+    } else if failure.chain().count() == 1 && failure.downcast_ref().is_some_and(reader_left) {
+        Exit::FAILED
+    } else {
+        error(format_args!("{failure:#}"));
+        Exit::FAILED
+    };
+    status.0.into()
+}
