@@ -16,20 +16,19 @@ pub(super) fn check(spec: &Spec, checks: &mut Checks) {
             return;
         }
         for range in ranges {
-            if let Some((host, address)) =
-                spec.hosts.iter().find_map(|host| Some((host, host.addresses().find(|a| range.contains(a))?)))
-            {
-                let message = format!(
-                    "the {kind} range {range} contains the address of host {} ({address})",
-                    host.name
-                );
-                checks.fail(
-                    field,
-                    message,
-                    format!("choose a range that no host uses, such as --set {field}=[{example}]"),
-                );
+            check_clear_of_hosts(spec, kind, range, field, &format!("[{example}]"), checks);
+        }
+    }
+    if let Some(second) = network.second_range() {
+        let field = "network.multus.flannelCidr";
+        check_clear_of_hosts(spec, "Flannel", second, field, "10.234.0.0/16", checks);
+        for (kind, _, ranges, _) in kinds {
+            for range in ranges.iter().filter(|range| range.overlaps(second)) {
+                let message = format!("the Flannel range {second} overlaps the {kind} range {range}");
+                checks.fail(field, message, "choose ranges that share no address");
             }
         }
+        check_room(spec, second, field, checks);
     }
     if families(&network.pod_cidrs) != families(&network.service_cidrs) {
         let message = "the pod and service ranges differ in their IP families";
@@ -48,7 +47,9 @@ pub(super) fn check(spec: &Spec, checks: &mut Checks) {
             let hint = format!("use a prefix from /{shortest} to /{longest}");
             checks.fail("network.serviceCidrs", format!("the service range {services} is too {size}"), hint);
         }
-        check_room(spec, pods, checks);
+        if network.second_range().is_none() {
+            check_room(spec, pods, "network.podCidrs", checks);
+        }
     }
     for (index, host) in spec.hosts.iter().enumerate().filter(|(_, host)| host.is_node()) {
         let lacking = |range: &&Cidr| host.addresses().all(|address| address.is_ipv4() != range.is_ipv4());
@@ -63,7 +64,28 @@ fn families(ranges: &[Cidr]) -> Vec<bool> {
     ranges.iter().map(Cidr::is_ipv4).collect()
 }
 
-fn check_room(spec: &Spec, pods: &Cidr, checks: &mut Checks) {
+fn check_clear_of_hosts(
+    spec: &Spec,
+    kind: &str,
+    range: &Cidr,
+    field: &str,
+    example: &str,
+    checks: &mut Checks,
+) {
+    let mut addresses =
+        spec.hosts.iter().flat_map(|host| host.addresses().map(move |address| (host, address)));
+    if let Some((host, address)) = addresses.find(|(_, address)| range.contains(address)) {
+        let message =
+            format!("the {kind} range {range} contains the address of host {} ({address})", host.name);
+        checks.fail(
+            field,
+            message,
+            format!("choose a range that no host uses, such as --set {field}={example}"),
+        );
+    }
+}
+
+fn check_room(spec: &Spec, pods: &Cidr, range_field: &str, checks: &mut Checks) {
     let share = spec.network.node_prefix_in(pods);
     let field = if pods.is_ipv4() { "network.nodePrefix" } else { "network.nodePrefix6" };
     // The controller manager's allocator holds at most 2^16 shares of an IPv6 range.
@@ -79,10 +101,6 @@ fn check_room(spec: &Spec, pods: &Cidr, checks: &mut Checks) {
     if pods.prefix_len() > needed {
         let wider = ipnet::IpNet::new_assert(pods.addr(), needed).trunc();
         let message = format!("the pod range {pods} is too small for {nodes} nodes with a /{share} each");
-        checks.fail(
-            "network.podCidrs",
-            message,
-            format!("use a /{needed} such as {wider}, or raise `{field}`"),
-        );
+        checks.fail(range_field, message, format!("use a /{needed} such as {wider}, or raise `{field}`"));
     }
 }
