@@ -1,0 +1,14 @@
+# shellcheck shell=bash
+# For the scripts in this folder. Moves to the top of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# Programs that `setup` installs for tests and benchmarks alone.
+tools=$target/tools
+export PATH=$tools/bin:$PATH:/usr/sbin:/sbin
+
+# Put before a command that needs root. sudo would drop the caller's PATH, and with it micromamba.
+# shellcheck disable=SC2034
+as_root=(env)
+((EUID == 0)) || as_root=(sudo env "PATH=$PATH")
