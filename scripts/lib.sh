@@ -10,5 +10,4 @@ export PATH=$tools/bin:$PATH:/usr/sbin:/sbin
 
 # Put before a command that needs root. sudo would drop the caller's PATH, and with it micromamba.
 # shellcheck disable=SC2034
-as_root=(env)
-((EUID == 0)) || as_root=(sudo env "PATH=$PATH")
+if ((EUID == 0)); then as_root=(env); else as_root=(sudo env "PATH=$PATH"); fi

@@ -1,6 +1,205 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `keelson lab`: throwaway hosts on this machine.
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use keelson_lab::needs::{self, Setting};
+use keelson_lab::{Artifacts, Cache, Lab, Session, Topology};
+use keelson_problem::Problem;
+use keelson_spec::{Draft, Spec};
+
+use crate::input::Input;
+use crate::output::{self, Exit, count};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which of several labs
+    #[arg(long, global = true, env = "KEELSON_LAB", default_value = "default")]
+    name: String,
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Boot hosts and install a cluster on them
+    Up(Box<Up>),
+    /// Run a command in the lab's network, with kubectl and keelson set up for it
+    Exec {
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Open a shell or run a command on a host, as root
+    Ssh {
+        host: String,
+        /// One word is a shell command line; several are a program and its exact arguments
+        #[arg(trailing_var_arg = true)]
+        command: Vec<String>,
+    },
+    /// Cut a host's power
+    Stop { host: String },
+    /// Boot a host that is off, with its disk intact
+    Start {
+        host: String,
+        /// Boot from a fresh disk, as a rebuilt host does
+        #[arg(long)]
+        wipe: bool,
+    },
+    /// Remove the lab and all its data
+    Down,
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("inventory", |arg| arg.env(None).help("Rehearse this inventory, with its own names and addresses")))]
+struct Up {
+    /// How many control planes, each with etcd
+    #[arg(long, default_value_t = 3, value_name = "N", conflicts_with = "inventory")]
+    control_planes: u8,
+    /// How many workers. With none, the control planes run pods
+    #[arg(long, default_value_t = 0, value_name = "N", conflicts_with = "inventory")]
+    workers: u8,
+    /// Only boot the hosts
+    #[arg(long)]
+    bare: bool,
+    #[command(flatten)]
+    input: Input,
+}
+
+pub fn run(Args { name, action }: Args) -> Result<()> {
+    let lab = Lab::named(&name)?;
+    match action {
+        Action::Up(options) => up(&lab, *options),
+        Action::Exec { command } => hand_over(lab.exec(&command[0])?.args(&command[1..])),
+        Action::Ssh { host, command } => hand_over(&mut lab.ssh(&host, &command)?),
+        Action::Stop { host } => lab.stop(&host),
+        Action::Start { host, wipe } => lab.start(&host, wipe),
+        Action::Down => {
+            if lab.check_absent().is_ok() {
+                output::note(format_args!("there is no lab `{name}`"));
+            }
+            lab.down()
+        }
+    }
+}
+
+/// Becomes the command, so that signals and the exit status are its own.
+fn hand_over(command: &mut Command) -> Result<()> {
+    Err(command.exec()).with_context(|| format!("cannot run {}", command.get_program().display()))
+}
+
+/// What a lab will be, checked before anything is built or booted.
+struct Design {
+    spec: Spec,
+    topology: Topology,
+    /// The lab's own `cluster.yaml`, unless it rehearses an inventory.
+    cluster_file: Option<String>,
+    /// What `lab exec` gives to every later command.
+    input: Input,
+}
+
+fn up(lab: &Lab, mut options: Up) -> Result<()> {
+    lab.check_absent()?;
+    if let Some(assignment) = options.input.set.iter().find(|assignment| assignment.contains('\n')) {
+        let field = assignment.split('=').next().unwrap_or_default();
+        let problem = Problem::new(format!("a lab cannot remember `--set {field}`, which has several lines"));
+        bail!(problem.hint("write the value on one line, in double quotes with \\n"));
+    }
+    if let Some(user) = options.input.user.take() {
+        options.input.set.insert(0, assignment(&("ssh.user".into(), user.into())));
+    }
+    let cache = Cache::open(|what| eprintln!("Preparing {what}, once for all labs"))?;
+    let artifacts = cache.artifacts();
+    let Design { spec, topology, cluster_file, input } = match options.input.inventory.is_empty() {
+        true => standard(lab, &options, &artifacts)?,
+        false => rehearsal(lab, options.input, &artifacts)?,
+    };
+    let image = cache.image()?;
+    cache.fill(&artifacts, spec.kubernetes.version)?;
+
+    let started = Instant::now();
+    let session =
+        Session { variables: variables(&input)?, kubectl: artifacts.kubectl(spec.kubernetes.version) };
+    let first_host = topology.machines[0].name.clone();
+    let hosts = count(topology.machines.len(), "host");
+    lab.up(image, topology, session, cluster_file.as_deref())?;
+    eprintln!("Booted {hosts} in {:.1} s", started.elapsed().as_secs_f32());
+
+    let next = if options.bare { "keelson apply" } else { "kubectl get nodes" };
+    let installed = if options.bare { Ok(()) } else { install(lab) };
+    eprintln!(
+        "\nThe lab is {}. Next:",
+        if installed.is_ok() { "up" } else { "still up, for you to look into" }
+    );
+    for (action, rest) in
+        [("exec", format!(" -- {next}")), ("ssh", format!(" {first_host}")), ("down", String::new())]
+    {
+        eprintln!("  {}{rest}", lab.command_line(action));
+    }
+    installed
+}
+
+fn standard(lab: &Lab, options: &Up, artifacts: &Artifacts) -> Result<Design> {
+    let topology = Topology::standard(options.control_planes, options.workers)?;
+    let mut draft = Draft { value: needs::standard_cluster(&topology), ..Draft::default() };
+    for (path, value) in needs::settings(lab, artifacts) {
+        draft.set(&path, value, None);
+    }
+    let cluster_file = Some(keelson_yaml::to_string(&draft.value)?);
+    options.input.set.iter().for_each(|assignment| draft.assign(assignment));
+    let input = Input { inventory: vec![lab.cluster_file()], ..options.input.clone() };
+    Ok(Design { spec: draft.build()?, topology, cluster_file, input })
+}
+
+/// The inventory stays as it is: the lab's needs go before the user's own `--set`.
+fn rehearsal(lab: &Lab, mut input: Input, artifacts: &Artifacts) -> Result<Design> {
+    let own = std::mem::take(&mut input.set);
+    let with_own =
+        |settings: &[Setting]| settings.iter().map(assignment).chain(own.iter().cloned()).collect();
+    let mut settings = [needs::without_the_outside(), needs::settings(lab, artifacts)].concat();
+    input.set = with_own(&settings);
+
+    let mut draft = input.draft()?;
+    let wanted = draft.value["kubernetes"]["version"].as_str().and_then(|text| text.parse().ok());
+    let version = artifacts.nearest_kubernetes(wanted.unwrap_or(Artifacts::DEFAULT_KUBERNETES));
+    settings.push(("kubernetes.version".into(), version.to_string().into()));
+    draft.set("kubernetes.version", version.to_string(), None);
+    own.iter().for_each(|assignment| draft.assign(assignment));
+    let spec = draft.build()?;
+    settings.extend(needs::without_forwarded_ports(&spec));
+    input.set = with_own(&settings);
+
+    output::note(format_args!(
+        "the rehearsal runs Kubernetes {} with the lab's own SSH key, artifacts and pod network; \
+         `{} -- printenv KEELSON_SET` lists all that differs",
+        spec.kubernetes.version,
+        lab.command_line("exec"),
+    ));
+    Ok(Design { topology: Topology::rehearsing(&spec)?, spec, cluster_file: None, input })
+}
+
+fn assignment((path, value): &Setting) -> String {
+    format!("{path}={value}")
+}
+
+/// The options as Keelson reads them from the environment, one to a line.
+fn variables(input: &Input) -> Result<Vec<(String, String)>> {
+    let absolute = |path| anyhow::Ok(std::path::absolute(path)?.display().to_string());
+    let inventories: Vec<_> = input.inventory.iter().map(absolute).collect::<Result<_>>()?;
+    Ok(vec![
+        ("KEELSON_INVENTORY".into(), inventories.join("\n")),
+        ("KEELSON_SET".into(), input.set.join("\n")),
+        ("KEELSON_CLUSTER".into(), input.cluster.clone().unwrap_or_default()),
+        ("KEELSON_IGNORE".into(), input.ignore.join("\n")),
+    ])
+}
+
+fn install(lab: &Lab) -> Result<()> {
+    let status = lab.exec("keelson")?.args(["apply", "--yes"]).stdin(Stdio::null()).status()?;
+    ensure!(status.success(), Exit::FAILED);
+    let status = lab.exec("kubectl")?.args(["config", "current-context"]).stdout(Stdio::null()).status()?;
+    ensure!(status.success(), Exit::FAILED);
+    Ok(())
 }

@@ -1,1 +1,16 @@
-//! Throwaway hosts on this machine.
+//! Throwaway hosts on this machine: systemd and sshd in namespaces, on bridges with no route out.
+
+mod cache;
+mod cgroups;
+mod host;
+mod lab;
+pub mod needs;
+mod network;
+mod session;
+mod system;
+mod topology;
+
+pub use cache::{Artifacts, Cache};
+pub use lab::Lab;
+pub use session::Session;
+pub use topology::{Interface, Machine, Topology};

@@ -1,0 +1,166 @@
+//! The hosts' image and the lab's artifacts, built once for all labs.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use keelson_spec::Version;
+use ring::digest::{SHA256, digest};
+
+use crate::system::{Lock, create_folder, create_private_folder, read, remove_folder, run, unshared};
+
+const FOLDER: &str = "/var/cache/keelson/lab";
+
+const BUILD_ROOT: &str = include_str!("shell/build-root.sh");
+const BUILD_BINARIES: &str =
+    concat!(include_str!("shell/images.sh"), include_str!("shell/build-binaries.sh"));
+const BUILD_BUSYBOX: &str = concat!(include_str!("shell/images.sh"), include_str!("shell/build-busybox.sh"));
+const BUILD_KUBERNETES: &str = include_str!("shell/build-kubernetes.sh");
+
+/// The spec's fields and the versions that conda-forge and Debian have, in build-binaries.sh's order.
+pub(crate) const PACKAGED_VERSIONS: [(&str, &str); 5] = [
+    ("etcd.version", "3.5.16"),
+    ("containerd.version", "1.7.24"),
+    ("containerd.runcVersion", "1.1.5"),
+    ("network.cniPluginsVersion", "1.3.0"),
+    ("dns.version", "1.8.4"),
+];
+
+/// The Kubernetes releases that labs take from conda-forge. The last is the default.
+const PACKAGED_KUBERNETES: [Version; 3] =
+    [Version::new(1, 32, 3), Version::new(1, 33, 4), Version::new(1, 34, 3)];
+
+/// A folder for the spec's `artifacts.folder`.
+pub struct Artifacts {
+    pub folder: PathBuf,
+    /// Whether it holds conda-forge's and Debian's builds. If not, it holds only busybox, and the
+    /// rest is upstream's, which has to be fetched outside the lab's network.
+    pub is_packaged: bool,
+}
+
+impl Artifacts {
+    pub const DEFAULT_KUBERNETES: Version = PACKAGED_KUBERNETES[PACKAGED_KUBERNETES.len() - 1];
+
+    /// The closest release to `wanted` that a lab can run.
+    pub fn nearest_kubernetes(&self, wanted: Version) -> Version {
+        let nearest = PACKAGED_KUBERNETES.into_iter().min_by_key(|have| have.minor.abs_diff(wanted.minor));
+        nearest.filter(|_| self.is_packaged).unwrap_or(wanted)
+    }
+
+    pub fn kubectl(&self, version: Version) -> PathBuf {
+        self.folder.join(kubectl_path(version))
+    }
+}
+
+fn kubectl_path(version: Version) -> String {
+    format!("dl.k8s.io/release/v{version}/bin/linux/amd64/kubectl")
+}
+
+pub struct Cache {
+    /// Told what is about to be built, since that takes a while.
+    announce: fn(&str),
+}
+
+impl Cache {
+    pub fn open(announce: fn(&str)) -> Result<Self> {
+        crate::lab::require_root()?;
+        create_private_folder(FOLDER.as_ref())?;
+        Ok(Self { announce })
+    }
+
+    pub fn image(&self) -> Result<PathBuf> {
+        self.build(&Recipe { name: "image", script: BUILD_ROOT, arguments: &[] }, "the hosts' image")
+    }
+
+    /// Where the artifacts are, or will be once `fill` has run.
+    pub fn artifacts(&self) -> Artifacts {
+        let packaged = Recipe::artifacts(true).folder();
+        let can_build =
+            || cfg!(target_arch = "x86_64") && run(Command::new("micromamba").arg("--version")).is_ok();
+        let is_packaged = packaged.exists() || can_build();
+        Artifacts { folder: Recipe::artifacts(is_packaged).folder(), is_packaged }
+    }
+
+    /// Builds the artifacts, with the default Kubernetes release and this one.
+    pub fn fill(&self, artifacts: &Artifacts, kubernetes: Version) -> Result<()> {
+        let folder =
+            self.build(&Recipe::artifacts(artifacts.is_packaged), "the lab's programs and images")?;
+        if artifacts.is_packaged {
+            self.add_kubernetes(&folder, kubernetes)?;
+            self.add_kubernetes(&folder, Artifacts::DEFAULT_KUBERNETES)?;
+        }
+        Ok(())
+    }
+
+    fn add_kubernetes(&self, folder: &Path, version: Version) -> Result<()> {
+        let is_there = || anyhow::Ok(read(&folder.join("SHA256SUMS"))?.contains(&kubectl_path(version)));
+        if is_there()? {
+            return Ok(());
+        }
+        let lock = Lock::take(FOLDER.as_ref())?;
+        if is_there()? {
+            return Ok(());
+        }
+        let what = format!("Kubernetes {version} from conda-forge");
+        self.run_script(&lock, BUILD_KUBERNETES, &[&version.to_string()], folder, &what)
+    }
+
+    /// Builds beside the final folder and renames, so that a folder which exists is whole.
+    fn build(&self, recipe: &Recipe, what: &str) -> Result<PathBuf> {
+        let folder = recipe.folder();
+        if folder.exists() {
+            return Ok(folder);
+        }
+        let lock = Lock::take(FOLDER.as_ref())?;
+        if !folder.exists() {
+            let partial = folder.with_file_name("partial");
+            remove_folder(&partial)?;
+            create_folder(&partial)?;
+            self.run_script(&lock, recipe.script, recipe.arguments, &partial, what)?;
+            std::fs::rename(&partial, &folder)
+                .with_context(|| format!("cannot create {}", folder.display()))?;
+        }
+        Ok(folder)
+    }
+
+    fn run_script(
+        &self,
+        lock: &Lock,
+        script: &str,
+        arguments: &[&str],
+        folder: &Path,
+        what: &str,
+    ) -> Result<()> {
+        (self.announce)(what);
+        // The lock moves off standard input, which the build's programs may read. What they mount ends with them.
+        let script = format!("exec 9<&0 </dev/null\numask 022\n{script}");
+        lock.run(unshared("--mount", &script).args(arguments).current_dir(folder))
+            .with_context(|| format!("cannot prepare {what}"))
+    }
+}
+
+struct Recipe {
+    name: &'static str,
+    script: &'static str,
+    arguments: &'static [&'static str],
+}
+
+impl Recipe {
+    fn artifacts(is_packaged: bool) -> Self {
+        const VERSIONS: [&str; 5] = {
+            let [etcd, containerd, runc, cni, dns] = PACKAGED_VERSIONS;
+            [etcd.1, containerd.1, runc.1, cni.1, dns.1]
+        };
+        if is_packaged {
+            Self { name: "artifacts", script: BUILD_BINARIES, arguments: &VERSIONS }
+        } else {
+            Self { name: "busybox", script: BUILD_BUSYBOX, arguments: &[] }
+        }
+    }
+
+    /// Named for all that goes into it, so that another release of Keelson builds its own.
+    fn folder(&self) -> PathBuf {
+        let fingerprint = digest(&SHA256, format!("{}{:?}", self.script, self.arguments).as_bytes());
+        Path::new(FOLDER).join(format!("{}-{}", self.name, hex::encode(&fingerprint.as_ref()[..6])))
+    }
+}

@@ -1,0 +1,91 @@
+//! One host's folder and processes.
+
+use std::io::Read;
+use std::net::{SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cgroups::{self, Hierarchy};
+use crate::network::Network;
+use crate::system::{Lock, read, remove_folder, unshared, wait_for, write};
+use crate::topology::Topology;
+
+const POWER_ON: &str = include_str!("shell/power-on.sh");
+const BOOT: &str = include_str!("shell/boot.sh");
+
+/// Linux's limit.
+const LONGEST_HOST_NAME: usize = 64;
+
+pub struct Host {
+    pub folder: PathBuf,
+}
+
+impl Host {
+    fn cgroups(&self) -> Result<Vec<PathBuf>> {
+        let list = self.folder.join("cgroups");
+        Ok(if list.exists() { read(&list)?.lines().map(PathBuf::from).collect() } else { Vec::new() })
+    }
+
+    pub fn is_running(&self) -> Result<bool> {
+        Ok(self.cgroups()?.first().is_some_and(|group| cgroups::holds_processes(group)))
+    }
+
+    /// Returns once sshd answers.
+    pub fn boot(
+        &self,
+        topology: &Topology,
+        index: usize,
+        network: &Network,
+        image: &Path,
+        lock: &Lock,
+    ) -> Result<()> {
+        let machine = &topology.machines[index];
+        let hierarchies = Hierarchy::all()?;
+        let group = format!("{}.host{index}", network.namespace);
+        // Listed before they exist, and whole or not at all, so that `down` finds exactly them after a crash.
+        let list: String =
+            hierarchies.iter().map(|each| format!("{}\n", each.path_for(&group).display())).collect();
+        write(&self.folder.join("cgroups.new"), list)?;
+        std::fs::rename(self.folder.join("cgroups.new"), self.folder.join("cgroups"))?;
+        hierarchies.iter().try_for_each(|hierarchy| hierarchy.create(&group))?;
+
+        let (interfaces, ports) = network.wiring(topology, index);
+        write(&self.folder.join("interfaces"), interfaces)?;
+        write(&self.folder.join("ports"), ports)?;
+        let name = match machine.name.split_once('.') {
+            Some((short, _)) if machine.name.len() > LONGEST_HOST_NAME => short,
+            _ => &machine.name,
+        };
+        let mut power_on = unshared("--net", POWER_ON);
+        power_on.current_dir(&self.folder).args([&network.namespace, BOOT]).arg(image);
+        power_on.args([name, &machine.ssh_user, &machine.ssh_port.to_string()]);
+        power_on.args(hierarchies.iter().flat_map(Hierarchy::mount_arguments));
+
+        let sshd = SocketAddr::new(machine.ssh_address, machine.ssh_port);
+        let wait_for_sshd = || {
+            wait_for(&format!("sshd at {sshd}"), || {
+                let answers = greets(sshd).is_ok();
+                ensure!(answers || self.is_running()?, "{}", read(&self.folder.join("boot.log"))?.trim_end());
+                Ok(answers)
+            })
+        };
+        (lock.run(&mut power_on).and_then(|()| network.inside(wait_for_sshd)))
+            .with_context(|| format!("lab host {} did not boot", machine.name))
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        cgroups::destroy(&self.cgroups()?)
+    }
+
+    pub fn wipe_disk(&self) -> Result<()> {
+        remove_folder(&self.folder.join("disk"))
+    }
+}
+
+fn greets(sshd: SocketAddr) -> std::io::Result<()> {
+    let mut stream = TcpStream::connect_timeout(&sshd, Duration::from_millis(200))?;
+    stream.set_read_timeout(Some(Duration::from_secs(5)))?;
+    stream.read_exact(&mut [0])
+}

@@ -1,0 +1,70 @@
+//! What lab hosts need from a spec, all of it in ordinary fields.
+
+use keelson_spec::Spec;
+use serde_json::{Value, json};
+
+use crate::cache::{Artifacts, PACKAGED_VERSIONS};
+use crate::lab::Lab;
+use crate::topology::{Topology, own_ssh_host};
+
+/// A field's path, as `--set` takes it, and its value. Null removes the field.
+pub type Setting = (String, Value);
+
+/// What every lab cluster gets.
+pub fn settings(lab: &Lab, artifacts: &Artifacts) -> Vec<Setting> {
+    let fixed = [
+        // It needs no image, and there is no registry.
+        ("network.plugin", json!("routed")),
+        ("ssh.privateKey", json!(lab.key())),
+        ("ssh.knownHostsFile", json!(lab.known_hosts())),
+        // The user's own configuration could lead to a connection that is already open to a real host.
+        ("ssh.args", json!(["-F", lab.ssh_config()])),
+        // The hosts share this machine's disk, however full it is.
+        ("kubelet.config.evictionHard", json!({"nodefs.available": "0%", "imagefs.available": "0%"})),
+        ("kubelet.config.imageGCHighThresholdPercent", json!(100)),
+        // The table's size belongs to the real machine.
+        ("kubeProxy.config.conntrack.maxPerCore", json!(0)),
+        ("artifacts.folder", json!(artifacts.folder)),
+        ("artifacts.images", json!(["docker.io/library/busybox:lab"])),
+    ];
+    let versions =
+        PACKAGED_VERSIONS.iter().filter(|_| artifacts.is_packaged).map(|(path, v)| (*path, json!(v)));
+    fixed.into_iter().chain(versions).map(|(path, value)| (path.to_owned(), value)).collect()
+}
+
+/// The name, version and hosts of a cluster on the standard topology. With no workers, the control planes run pods.
+pub fn standard_cluster(topology: &Topology) -> Value {
+    let is_worker = |name: &str| name.starts_with('w');
+    let has_workers = topology.machines.iter().any(|machine| is_worker(&machine.name));
+    let hosts = topology.machines.iter().map(|machine| {
+        let roles = match (is_worker(&machine.name), has_workers) {
+            (true, _) => json!(["worker"]),
+            (false, true) => json!(["control-plane", "etcd"]),
+            (false, false) => json!(["control-plane", "etcd", "worker"]),
+        };
+        json!({"name": machine.name, "address": machine.ssh_address, "roles": roles})
+    });
+    json!({
+        "apiVersion": "keelson/v1",
+        "name": "lab",
+        "kubernetes": {"version": Artifacts::DEFAULT_KUBERNETES},
+        "ssh": {"user": "root"},
+        "hosts": hosts.collect::<Vec<_>>(),
+    })
+}
+
+/// Removes what an inventory says about reaching its real hosts and the outside.
+pub fn without_the_outside() -> Vec<Setting> {
+    let fields =
+        ["privateKey", "password", "sudoPassword", "jump", "knownHostsFile", "hostKeyChecking", "args"];
+    let ssh = fields.iter().flat_map(|field| [format!("ssh.{field}"), format!("hosts.*.ssh.{field}")]);
+    let downloads = ["artifacts", "proxy", "system.packages"].map(String::from);
+    ssh.chain(downloads).map(|path| (path, Value::Null)).collect()
+}
+
+/// Sends SSH to the cluster address of each host that the inventory reaches through a forwarded port.
+pub fn without_forwarded_ports(spec: &Spec) -> Vec<Setting> {
+    let forwarded =
+        spec.hosts.iter().filter(|host| host.ssh.host.is_some() && own_ssh_host(spec, host).is_none());
+    forwarded.map(|host| (format!("hosts.\"{}\".ssh.host", host.name), Value::Null)).collect()
+}

@@ -1,0 +1,4 @@
+//! Tests on real labs, one at a time. They need root.
+
+mod harness;
+mod lifecycle;
