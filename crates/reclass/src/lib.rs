@@ -9,6 +9,7 @@ mod entity;
 mod explain;
 mod files;
 mod limits;
+mod mcp;
 mod model;
 mod output;
 mod query;
@@ -19,5 +20,6 @@ mod template;
 mod tree;
 
 pub use explain::{Effect, Explanation, Source};
+pub use mcp::DraftOptions;
 pub use model::{Model, is_model};
 pub use output::Error;

@@ -66,12 +66,12 @@ impl Model {
         self.nodes.values().map(|file| file.entity(&self.settings.syntax))
     }
 
-    /// The node of that full name, or the only one of that host name.
+    /// The node of that full name, or the only one of that host name. MCP's generated nodes count.
     pub(crate) fn find_node(&self, name: &str) -> Result<Arc<Entity>, Problem> {
         if let Some(file) = self.nodes.get(name) {
             return Ok(file.entity(&self.settings.syntax).clone());
         }
-        let all: Vec<_> = self.node_entities().cloned().collect();
+        let all: Vec<_> = self.survey().into_iter().map(|node| node.assembly.node).collect();
         let host_name = |node: &'_ Entity| node.name.split('.').next().unwrap_or_default().to_owned();
         let matching: Vec<_> =
             all.iter().filter(|node| *node.name == *name || host_name(node) == name).collect();
