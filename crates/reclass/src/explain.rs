@@ -80,9 +80,11 @@ impl Model {
             {
                 if let (Kind::Template(_, parts), true) = (&tree.kind, effect != Effect::Overridden) {
                     let rest = if parts.len() == 1 { &path[depth..] } else { &[] };
-                    let targets =
-                        references(parts).into_iter().rev().map(|target| [target, rest].concat().into());
-                    pending.extend(targets.filter(|target: &Box<[String]>| seen.insert(target.clone())));
+                    let targets = references(parts)
+                        .into_iter()
+                        .rev()
+                        .map(|target| [target, rest].concat().into_boxed_slice());
+                    pending.extend(targets.filter(|target| seen.insert(target.clone())));
                 }
                 let path = path[..depth].join(&self.settings.syntax.delimiter);
                 sources.push(Source { path, place: tree.place.clone(), value: tree.to_json(), effect });

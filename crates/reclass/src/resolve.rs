@@ -47,13 +47,15 @@ enum Stage {
     Contents,
 }
 
+/// By address, which holding the tree keeps unique. No outcome means that it is under way.
+type Outcomes = HashMap<(*const Tree, Stage), (Arc<Tree>, Option<Outcome>)>;
+
 pub struct Resolver<'a> {
     settings: &'a Settings,
     root: Arc<Tree>,
     /// The model and environment that queries range over, where they are allowed.
     inventory: Option<(&'a Model, &'a str)>,
-    /// By address, which holding the tree keeps unique. No outcome means that it is under way.
-    outcomes: HashMap<(*const Tree, Stage), (Arc<Tree>, Option<Outcome>)>,
+    outcomes: Outcomes,
     under_way: Vec<Arc<Tree>>,
     bytes_built: usize,
     is_over_limit: bool,

@@ -112,7 +112,7 @@ impl Tree {
             .or_insert_with(|| value.clone())
     }
 
-    pub fn layers<'a>(self: &'a Arc<Self>) -> &'a [Arc<Self>] {
+    pub fn layers(self: &Arc<Self>) -> &[Arc<Self>] {
         match &self.kind {
             Kind::Layers(layers) => layers,
             _ => std::slice::from_ref(self),
