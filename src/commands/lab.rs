@@ -6,10 +6,11 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use keelson_artifacts::{Catalogue, Store};
 use keelson_lab::needs::{self, Setting};
-use keelson_lab::{Artifacts, Cache, Lab, Session, Topology};
+use keelson_lab::{Artifacts, Cache, Lab, Topology, Variables};
 use keelson_problem::Problem;
-use keelson_spec::{Draft, Spec};
+use keelson_spec::{Arch, Draft, Spec};
 
 use crate::input::Input;
 use crate::output::{self, Exit, count};
@@ -120,15 +121,14 @@ fn up(lab: &Lab, mut options: Up) -> Result<()> {
     cache.fill(&artifacts, spec.kubernetes.version)?;
 
     let started = Instant::now();
-    let session =
-        Session { variables: variables(&input)?, kubectl: artifacts.kubectl(spec.kubernetes.version) };
     let first_host = topology.machines[0].name.clone();
     let hosts = count(topology.machines.len(), "host");
-    lab.up(image, topology, session, cluster_file.as_deref())?;
+    lab.up(image, topology, variables(&input)?, cluster_file.as_deref())?;
     eprintln!("Booted {hosts} in {:.1} s", started.elapsed().as_secs_f32());
 
     let next = if options.bare { "keelson apply" } else { "kubectl get nodes" };
-    let installed = if options.bare { Ok(()) } else { install(lab) };
+    let installed = provide_programs(lab, &spec, &artifacts, &input)
+        .and_then(|()| if options.bare { Ok(()) } else { install(lab) });
     eprintln!(
         "\nThe lab is {}. Next:",
         if installed.is_ok() { "up" } else { "still up, for you to look into" }
@@ -185,7 +185,7 @@ fn assignment((path, value): &Setting) -> String {
 }
 
 /// The options as Keelson reads them from the environment, one to a line.
-fn variables(input: &Input) -> Result<Vec<(String, String)>> {
+fn variables(input: &Input) -> Result<Variables> {
     let absolute = |path| anyhow::Ok(std::path::absolute(path)?.display().to_string());
     let inventories: Vec<_> = input.inventory.iter().map(absolute).collect::<Result<_>>()?;
     Ok(vec![
@@ -196,10 +196,31 @@ fn variables(input: &Input) -> Result<Vec<(String, String)>> {
     ])
 }
 
+/// Upstream's programs go into Keelson's cache from out here, since the lab's network has no route to them.
+fn provide_programs(lab: &Lab, spec: &Spec, artifacts: &Artifacts, input: &Input) -> Result<()> {
+    if artifacts.is_packaged {
+        return lab.provide_kubectl(&artifacts.kubectl(spec.kubernetes.version));
+    }
+    let arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::Amd64 };
+    let mut fetch = Command::new(std::env::current_exe()?);
+    fetch.args(["artifacts", "fetch", "--set", &format!("hosts.*.arch={arch}")]);
+    run_to_end(fetch.envs(variables(input)?.into_iter().filter(|(_, value)| !value.is_empty())))?;
+    let kubectl = crate::block_on(async {
+        let (store, mut catalogue) = (Store::open(spec, None)?, Catalogue::new(spec)?);
+        store.pin_offline(&mut catalogue);
+        store.fetch(&catalogue.file("kubectl", arch)).await
+    })?;
+    lab.provide_kubectl(&kubectl)
+}
+
 fn install(lab: &Lab) -> Result<()> {
-    let status = lab.exec("keelson")?.args(["apply", "--yes"]).stdin(Stdio::null()).status()?;
-    ensure!(status.success(), Exit::FAILED);
-    let status = lab.exec("kubectl")?.args(["config", "current-context"]).stdout(Stdio::null()).status()?;
-    ensure!(status.success(), Exit::FAILED);
+    run_to_end(lab.exec("keelson")?.args(["apply", "--yes"]))?;
+    // The lab's kubectl saves the credentials at its first run.
+    run_to_end(lab.exec("kubectl")?.args(["config", "current-context"]).stdout(Stdio::null()))
+}
+
+/// The command gives its own reason if it fails.
+fn run_to_end(command: &mut Command) -> Result<()> {
+    ensure!(command.status()?.success(), Exit::FAILED);
     Ok(())
 }

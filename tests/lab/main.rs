@@ -2,3 +2,4 @@
 
 mod harness;
 mod lifecycle;
+mod packaging;

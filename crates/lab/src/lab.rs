@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::Host;
 use crate::network::Network;
-use crate::session::Session;
+use crate::session::Variables;
 use crate::system::{Lock, create_folder, create_private_folder, for_all, read, remove_folder, write};
 use crate::topology::Topology;
 
@@ -25,7 +25,7 @@ pub(crate) struct State {
     format: u32,
     image: PathBuf,
     pub topology: Topology,
-    pub session: Session,
+    pub variables: Variables,
 }
 
 pub struct Lab {
@@ -83,7 +83,7 @@ impl Lab {
         &self,
         image: PathBuf,
         topology: Topology,
-        session: Session,
+        variables: Variables,
         cluster_file: Option<&str>,
     ) -> Result<()> {
         create_private_folder(FOLDER.as_ref())?;
@@ -91,7 +91,7 @@ impl Lab {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(self.already_exists()),
             created => created.with_context(|| format!("cannot create {}", self.folder.display()))?,
         }
-        let booted = self.create(&State { format: FORMAT, image, topology, session }, cluster_file);
+        let booted = self.create(&State { format: FORMAT, image, topology, variables }, cluster_file);
         if booted.is_err() {
             // The first failure is the one worth reading.
             let _ = self.down();
@@ -117,7 +117,7 @@ impl Lab {
             new_key(host.folder.join("ssh_host_ed25519_key"))?;
             host.boot(topology, index, &self.network, &state.image, &lock)
         })?;
-        self.write_client_files(state)?;
+        self.write_client_files(topology)?;
         write(&self.folder.join("lab.json"), serde_json::to_vec_pretty(state)?)
     }
 

@@ -12,5 +12,5 @@ mod topology;
 
 pub use cache::{Artifacts, Cache};
 pub use lab::Lab;
-pub use session::Session;
+pub use session::Variables;
 pub use topology::{Interface, Machine, Topology};

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 
-use crate::lab::{Lab, State};
+use crate::lab::Lab;
 use crate::system::{create_folder, read, set_mode, unshared, write};
+use crate::topology::Topology;
 
 const ENTER: &str = include_str!("shell/enter.sh");
 const KUBECTL: &str = include_str!("shell/kubectl.sh");
@@ -20,12 +20,8 @@ const PROXY_VARIABLES: [&str; 6] =
     ["http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"];
 
 /// What `lab exec` gives to every command.
-#[derive(Serialize, Deserialize)]
-pub struct Session {
-    /// An empty variable is removed, so that the caller's own does not apply to the lab.
-    pub variables: Vec<(String, String)>,
-    pub kubectl: PathBuf,
-}
+/// An empty variable is removed, so that the caller's own does not apply to the lab.
+pub type Variables = Vec<(String, String)>;
 
 impl Lab {
     pub(crate) fn key(&self) -> PathBuf {
@@ -40,9 +36,9 @@ impl Lab {
         self.folder.join("ssh_config")
     }
 
-    pub(crate) fn write_client_files(&self, state: &State) -> Result<()> {
+    pub(crate) fn write_client_files(&self, topology: &Topology) -> Result<()> {
         let (mut hosts, mut known_hosts) = ("127.0.0.1 localhost\n::1 localhost\n".to_owned(), String::new());
-        for machine in &state.topology.machines {
+        for machine in &topology.machines {
             let names: Vec<_> = std::iter::once(&machine.name).chain(&machine.ssh_name).cloned().collect();
             hosts += &format!("{} {}\n", machine.ssh_address, names.join(" "));
             let key = read(&self.folder.join("hosts").join(&machine.name).join("ssh_host_ed25519_key.pub"))?;
@@ -65,8 +61,17 @@ impl Lab {
         write(&self.known_hosts(), known_hosts)?;
         write(&self.ssh_config(), ssh_config)?;
         write(&self.folder.join("bin/kubectl"), KUBECTL)?;
-        set_mode(&self.folder.join("bin/kubectl"), 0o755)?;
-        self.link_program("libexec/kubectl", &state.session.kubectl)
+        set_mode(&self.folder.join("bin/kubectl"), 0o755)
+    }
+
+    /// Makes this program the lab's kubectl. A download is copied, since it is not executable where it is cached.
+    pub fn provide_kubectl(&self, program: &Path) -> Result<()> {
+        if nix::unistd::access(program, nix::unistd::AccessFlags::X_OK).is_ok() {
+            return self.link_program("libexec/kubectl", program);
+        }
+        let copy = self.folder.join("libexec/kubectl");
+        fs::copy(program, &copy).with_context(|| format!("cannot copy {}", program.display()))?;
+        set_mode(&copy, 0o755)
     }
 
     fn link_program(&self, name: &str, program: &Path) -> Result<()> {
@@ -87,9 +92,9 @@ impl Lab {
         command
     }
 
-    /// A command that runs `program` in the lab's network, with the session's settings.
+    /// A command that runs `program` in the lab's network, with the lab's settings.
     pub fn exec(&self, program: impl AsRef<OsStr>) -> Result<Command> {
-        let session = self.state()?.session;
+        let variables = self.state()?.variables;
         self.link_program("bin/keelson", &std::env::current_exe()?)?;
         let mut path = OsString::from(self.folder.join("bin"));
         path.extend(std::env::var_os("PATH").into_iter().flat_map(|rest| [":".into(), rest]));
@@ -101,7 +106,7 @@ impl Lab {
         for name in PROXY_VARIABLES {
             command.env_remove(name);
         }
-        for (name, value) in session.variables {
+        for (name, value) in variables {
             if value.is_empty() {
                 command.env_remove(name)
             } else {

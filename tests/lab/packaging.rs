@@ -1,0 +1,69 @@
+//! `cargo install` gives a binary that needs nothing from where it was built.
+
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use crate::harness::{KEELSON, Lab, Run, Turn};
+
+const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// Under sudo, the build folder must stay its owner's.
+fn owner() -> (u32, u32) {
+    let folder = std::fs::metadata(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    (folder.uid(), folder.gid())
+}
+
+fn as_owner(program: &str) -> Command {
+    let (mut command, (user, group)) = (Command::new(program), owner());
+    command.uid(user).gid(group).current_dir(CHECKOUT);
+    command
+}
+
+/// Installs from `source`, then has that binary bring up a cluster while the sources are out of its sight.
+fn install_and_run(name: &str, source: &[&str]) {
+    let lab = Lab::named(name);
+    let root = lab.scratch.path();
+    chown(root, Some(owner().0), Some(owner().1)).unwrap();
+    // The tests' own build folder spares compiling the dependencies again.
+    let target = Path::new(KEELSON).ancestors().nth(2).unwrap();
+    let mut install = as_owner(env!("CARGO"));
+    install.args(["install", "--quiet", "--debug", "--locked"]).args(source);
+    Run::of(install.arg("--root").arg(root).arg("--target-dir").arg(target)).ok();
+
+    let script = r#"
+        for sources in "$1" "${CARGO_HOME:-$HOME/.cargo}/git"; do
+          [ ! -d "$sources" ] || mount -t tmpfs tmpfs "$sources"
+        done
+        trap 'bin/keelson lab down' EXIT
+        bin/keelson lab up --control-planes 1 >&2
+        bin/keelson lab exec -- kubectl get node cp1 -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'"#;
+    let mut run = Command::new("unshare");
+    run.args(["--mount", "sh", "-ec", script, "sh", CHECKOUT])
+        .current_dir(root)
+        .env("KEELSON_LAB", &lab.name);
+    assert_eq!(Run::of(&mut run).ok(), "True");
+}
+
+#[test]
+fn installed_from_the_path() {
+    let Some(_turn) = Turn::take() else { return };
+    install_and_run("from-path", &["--path", CHECKOUT]);
+}
+
+#[test]
+fn installed_from_a_git_url() {
+    let Some(_turn) = Turn::take() else { return };
+    // A repository of the files as they are now. The same files give the same commit, and so no new build.
+    let repository = format!("{}/packaging.git", env!("CARGO_TARGET_TMPDIR"));
+    let script = r#"
+        rm -rf "$GIT_DIR" && git init --quiet --bare
+        export GIT_WORK_TREE=. GIT_AUTHOR_DATE='@0 +0000' GIT_COMMITTER_DATE='@0 +0000'
+        git add --all
+        git -c user.name=test -c user.email= commit --quiet --message snapshot"#;
+    let mut snapshot = as_owner("sh");
+    snapshot.args(["-ec", script]).env("GIT_DIR", &repository).env("GIT_CONFIG_GLOBAL", "/dev/null");
+    Run::of(&mut snapshot).ok();
+    install_and_run("from-git", &["--git", &format!("file://{repository}"), "keelson"]);
+}
