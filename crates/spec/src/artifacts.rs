@@ -25,7 +25,7 @@ section! {
         pub folder: Option<PathBuf>,
         /// The download cache on the operator's machine.
         pub cache: Option<PathBuf>,
-        /// The lock file to obey. By default `keelson.lock` beside the inventory, if there is one.
+        /// The lock file to obey. By default `.keelson-NAME.lock` beside the inventory, if there is one.
         pub lock: Option<PathBuf>,
         /// A file server laid out like `folder`, to use in place of all upstream's sites.
         pub mirror: Option<WebAddress>,
@@ -48,6 +48,8 @@ section! {
         pub pass_on: bool = true,
         /// Sends nothing, and stops if a host lacks one of its programs.
         pub skip: bool,
+        /// Programs for people: `crictl` on nodes, and `helm` on control planes.
+        pub tools: BTreeSet<Tool> = [Tool::Crictl].into(),
         /// More images to load on every node.
         pub images: Vec<ImageName>,
         /// Whether images are loaded before the kubelet asks for them.
@@ -66,6 +68,18 @@ section! {
     }
 }
 
+impl Artifacts {
+    /// Points everything of the cluster's own back at upstream. Versions and checksums stay.
+    pub fn forget_mirrors(&mut self) {
+        (self.folder, self.mirror) = (None, None);
+        self.sites.clear();
+        self.image_repos.clear();
+        self.files.values_mut().for_each(|file| file.url = None);
+        self.image_overrides.values_mut().for_each(|image| image.repo = None);
+        self.registries.iter_mut().for_each(|registry| registry.mirrors.clear());
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DownloadMode {
@@ -76,6 +90,13 @@ pub enum DownloadMode {
     Delegate,
     /// Each host downloads for itself.
     Hosts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Tool {
+    Crictl,
+    Helm,
 }
 
 section! {
@@ -116,7 +137,7 @@ pub struct Download {
     pub sha256: Option<Checksums>,
     /// By default, the address's last part.
     pub dest: Option<Text>,
-    /// Also unpacks a tar archive, plain or gzipped, into the folder of `dest`.
+    /// Also unpacks a tar archive into the folder of `dest`.
     #[serde(default)]
     pub unarchive: bool,
     pub owner: Option<Word>,
