@@ -84,6 +84,7 @@ fn stop_is_a_power_cut_and_start_keeps_the_disk() {
     }
     session.kill().and_then(|()| session.wait()).unwrap();
 
+    lab.ssh("cp1", "true").exits(1).says("is off");
     lab.start("cp1");
     assert_ne!(boot_id(), first_boot);
     lab.ssh("cp1", "test -e /var/lib/kept -a ! -e /run/lost -a ! -e /root/warned").ok();

@@ -57,6 +57,7 @@ fn kubectl_path(version: Version) -> String {
 }
 
 pub struct Cache {
+    folder: PathBuf,
     /// Told what is about to be built, since that takes a while.
     announce: fn(&str),
 }
@@ -65,7 +66,7 @@ impl Cache {
     pub fn open(announce: fn(&str)) -> Result<Self> {
         crate::lab::require_root()?;
         create_private_folder(FOLDER.as_ref())?;
-        Ok(Self { announce })
+        Ok(Self { folder: FOLDER.into(), announce })
     }
 
     pub fn image(&self) -> Result<PathBuf> {
@@ -74,11 +75,11 @@ impl Cache {
 
     /// Where the artifacts are, or will be once `fill` has run.
     pub fn artifacts(&self) -> Artifacts {
-        let packaged = Recipe::artifacts(true).folder();
+        let packaged = Recipe::artifacts(true).folder(&self.folder);
         let can_build =
             || cfg!(target_arch = "x86_64") && run(Command::new("micromamba").arg("--version")).is_ok();
         let is_packaged = packaged.exists() || can_build();
-        Artifacts { folder: Recipe::artifacts(is_packaged).folder(), is_packaged }
+        Artifacts { folder: Recipe::artifacts(is_packaged).folder(&self.folder), is_packaged }
     }
 
     /// Builds the artifacts, with the default Kubernetes release and this one.
@@ -97,7 +98,7 @@ impl Cache {
         if is_there()? {
             return Ok(());
         }
-        let lock = Lock::take(FOLDER.as_ref())?;
+        let lock = Lock::take(&self.folder)?;
         if is_there()? {
             return Ok(());
         }
@@ -107,11 +108,11 @@ impl Cache {
 
     /// Builds beside the final folder and renames, so that a folder which exists is whole.
     fn build(&self, recipe: &Recipe, what: &str) -> Result<PathBuf> {
-        let folder = recipe.folder();
+        let folder = recipe.folder(&self.folder);
         if folder.exists() {
             return Ok(folder);
         }
-        let lock = Lock::take(FOLDER.as_ref())?;
+        let lock = Lock::take(&self.folder)?;
         if !folder.exists() {
             let partial = folder.with_file_name("partial");
             remove_folder(&partial)?;
@@ -159,8 +160,37 @@ impl Recipe {
     }
 
     /// Named for all that goes into it, so that another release of Keelson builds its own.
-    fn folder(&self) -> PathBuf {
+    fn folder(&self, cache: &Path) -> PathBuf {
         let fingerprint = digest(&SHA256, format!("{}{:?}", self.script, self.arguments).as_bytes());
-        Path::new(FOLDER).join(format!("{}-{}", self.name, hex::encode(&fingerprint.as_ref()[..6])))
+        cache.join(format!("{}-{}", self.name, hex::encode(&fingerprint.as_ref()[..6])))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+    use crate::system::for_all;
+
+    #[test]
+    fn a_build_runs_once_and_a_failed_one_counts_for_nothing() {
+        if crate::lab::require_root().is_err() {
+            return writeln!(std::io::stderr(), "skipped the lab cache's test, which needs root").unwrap();
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache { folder: folder.path().into(), announce: |_| {} };
+        let script = "echo run >>../runs; echo half >>made
+            [ $(wc -l <../runs) != 1 ] || { echo cut short >&2; kill -9 $$; }
+            sleep 0.1; echo whole >>made";
+        let recipe = Recipe { name: "test", script, arguments: &[] };
+        let failure = cache.build(&recipe, "it").unwrap_err();
+        assert_eq!(format!("{failure:#}"), "cannot prepare it: cut short");
+        for_all(&[(); 4], |()| {
+            assert_eq!(read(&cache.build(&recipe, "it")?.join("made"))?, "half\nwhole\n");
+            Ok(())
+        })
+        .unwrap();
+        assert_eq!(read(&folder.path().join("runs")).unwrap(), "run\nrun\n");
     }
 }

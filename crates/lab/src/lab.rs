@@ -121,7 +121,7 @@ impl Lab {
         write(&self.folder.join("lab.json"), serde_json::to_vec_pretty(state)?)
     }
 
-    fn host(&self, name: &str) -> Host {
+    pub(crate) fn host(&self, name: &str) -> Host {
         Host { folder: self.folder.join("hosts").join(name) }
     }
 

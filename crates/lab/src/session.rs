@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::lab::Lab;
 use crate::system::{create_folder, read, set_mode, unshared, write};
@@ -121,6 +121,11 @@ impl Lab {
     pub fn ssh(&self, host: &str, words: &[String]) -> Result<Command> {
         let topology = self.state()?.topology;
         let machine = &topology.machines[topology.position(host)?];
+        ensure!(
+            self.host(host).is_running()?,
+            "lab host {host} is off; `{} {host}` boots it",
+            self.command_line("start")
+        );
         let mut ssh = Command::new("ssh");
         ssh.arg("-F").arg(self.ssh_config()).args(["-p", &machine.ssh_port.to_string()]);
         // Nobody else is on this network, and a host whose key was changed must stay within reach.

@@ -15,7 +15,7 @@ mmdebstrap --quiet --variant=extract --include=runc,catatonit,busybox-static boo
 expect_version() {
   chroot "$1" "$2" --version | grep -qF "$3" || { echo "Debian's $2 is no longer version $3" >&2 && exit 1; }
 }
-ln -s usr/lib usr/lib64 work/new/
+ln -sf usr/lib usr/lib64 work/new/
 expect_version work/new /usr/bin/etcd "$etcd"
 expect_version work/new /usr/bin/containerd "$containerd"
 expect_version work/old /usr/sbin/runc "$runc"
