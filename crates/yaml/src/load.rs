@@ -6,8 +6,8 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
+use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 use keelson_problem::{Place, Problem, Problems};
-use saphyr_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
 use crate::{Entry, Map, Node, Value, resolve_plain};
 
@@ -18,6 +18,7 @@ pub const MAX_DEPTH: usize = 100;
 pub const MAX_ALIAS_BYTES: usize = 64 << 20;
 /// What a node counts for against that limit, beside its text.
 const NODE_BYTES: usize = 32;
+const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 
 /// Reads a UTF-8 file of at most [`MAX_FILE_BYTES`], without its byte-order mark.
 pub fn read_text(path: &Path) -> Result<String, Problem> {
@@ -83,8 +84,10 @@ struct Loader<'a> {
 impl<'a> Loader<'a> {
     fn new(text: &'a str, file: &'a str) -> Self {
         let text = text.trim_start_matches('\u{feff}');
+        // With this, and its lenient indentation, the parser reads what PyYAML reads.
+        let options = granit_parser::options! { block_scalar_eof_without_line_feed: true };
         Self {
-            parser: Parser::new_from_str(text),
+            parser: Parser::new_from_str_with_options(text, options),
             text,
             file,
             anchors: HashMap::new(),
@@ -122,7 +125,7 @@ impl<'a> Loader<'a> {
     }
 
     fn documents(&mut self) -> Result<Vec<Node>, Problem> {
-        // The parser would take a NUL for the end of the file, and drop the rest in silence.
+        // The usual cause is UTF-16, of which the parser's own message would say nothing.
         if let Some((before, _)) = self.text.split_once('\0') {
             let line = before.split('\n').count() as u32;
             return Err(self.problem(line, "YAML cannot hold a NUL character").hint("save it as UTF-8"));
@@ -130,8 +133,8 @@ impl<'a> Loader<'a> {
         let mut documents = Vec::new();
         loop {
             match self.next()? {
-                (Event::StreamEnd, _) => return Ok(documents),
-                (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
+                (Event::StreamEnd { .. }, _) => return Ok(documents),
+                (Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. }, _) => {}
                 (event, line) => documents.push(self.node(event, line, 0)?),
             }
         }
@@ -150,18 +153,20 @@ impl<'a> Loader<'a> {
         self.reach(depth, line)?;
         self.bytes += NODE_BYTES;
         let (value, anchor, tag) = match event {
-            Event::Alias(anchor) => (self.alias(anchor, line, depth)?, 0, None),
-            Event::Scalar(text, style, anchor, tag) => {
+            Event::Alias { anchor_id, .. } => (self.alias(anchor_id, line, depth)?, 0, None),
+            Event::Scalar { value: text, style, anchor_id: anchor, tag, .. } => {
                 self.bytes += text.len();
                 (self.scalar(&text, style, tag.as_deref(), line)?, anchor, tag)
             }
-            Event::SequenceStart(anchor, tag) => (self.sequence(depth + 1)?, anchor, tag),
-            Event::MappingStart(anchor, tag) => (self.mapping(depth + 1)?, anchor, tag),
+            Event::SequenceStart { anchor_id: anchor, tag, .. } => (self.sequence(depth + 1)?, anchor, tag),
+            Event::MappingStart { anchor_id: anchor, tag, .. } => (self.mapping(depth + 1)?, anchor, tag),
             _ => return Err(self.problem(line, "this is not valid YAML: expected a value")),
         };
         let mut node = Node { value, line };
-        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema() && tag.suffix != "!") {
-            node = Node { value: Value::Tagged(tag.suffix.as_str().into(), Arc::new(node)), line };
+        if let Some(tag) =
+            tag.filter(|tag| tag.handle() != STANDARD_TAGS && !matches!(tag.suffix(), "" | "!"))
+        {
+            node = Node { value: Value::Tagged(tag.suffix().into(), Arc::new(node)), line };
         }
         if anchor != 0 {
             let (bytes, height) = (self.bytes - bytes_before, self.deepest - depth);
@@ -188,8 +193,8 @@ impl<'a> Loader<'a> {
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>, line: u32) -> Result<Value, Problem> {
         let kind = match tag {
-            None if style == ScalarStyle::Plain => return Ok(resolve_plain(text)),
-            Some(tag) if tag.is_yaml_core_schema() => tag.suffix.as_str(),
+            None if matches!(style, ScalarStyle::Plain { .. }) => return Ok(resolve_plain(text)),
+            Some(tag) if tag.handle() == STANDARD_TAGS => tag.suffix(),
             _ => "str",
         };
         let value = match kind {
@@ -211,7 +216,7 @@ impl<'a> Loader<'a> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
-                (Event::SequenceEnd, _) => return Ok(Value::Seq(items.into())),
+                (Event::SequenceEnd { .. }, _) => return Ok(Value::Seq(items.into())),
                 (event, line) => items.push(self.node(event, line, depth)?),
             }
         }
@@ -221,10 +226,11 @@ impl<'a> Loader<'a> {
         let (mut own, mut merged) = (Map::new(), Map::new());
         loop {
             let (event, line) = self.next()?;
-            if event == Event::MappingEnd {
+            if matches!(event, Event::MappingEnd { .. }) {
                 break;
             }
-            let is_merge = matches!(&event, Event::Scalar(text, ScalarStyle::Plain, _, None) if text == "<<");
+            let is_merge =
+                matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. }))) && event.tag().is_none();
             let key = self.node(event, line, depth)?;
             let (event, value_line) = self.next()?;
             let mut value = self.node(event, value_line, depth)?;
