@@ -185,21 +185,16 @@ impl Model {
     }
 
     /// Whether a node that seems to have no part in the cluster might have one, were it mended.
-    /// A checkout often lacks the formulas of a monitoring node that Salt has yet to generate.
+    /// A checkout may lack the classes of other products' nodes, which Salt has yet to generate.
     fn may_matter(&self, node: &Surveyed) -> bool {
         let Assembly { classes, node: entity, .. } = &node.assembly;
-        let lacks_only_formulas = classes.problems.is_empty()
-            && !node.assembly.entities().any(|entity| entity.is_partial)
-            && classes.missing.iter().all(|class| {
-                let is_named = |word| class.name.contains(word);
-                let known = self.classes.keys().map(|name| &**name);
-                let meant = keelson_problem::nearest(&class.name, known).unwrap_or_default();
-                !["kube", "k8s", "etcd"].into_iter().any(|word| is_named(word) || meant.contains(word))
-            });
+        let mentions = |words: &[&str]| {
+            let mut all = entity.classes.iter().chain(&classes.missing);
+            all.any(|class| class.name.split('.').any(|level| words.contains(&level)))
+        };
         self.nodes.contains_key(&entity.name)
-            || node.registers_nodes
-            || !lacks_only_formulas
-            || classes.missing.is_empty()
+            || !mentions(&["stacklight", "cicd", "openstack", "opencontrail", "ceph", "infra"])
+            || mentions(&["kubernetes", "etcd", "config"])
     }
 
     fn choose(&self, nodes: &[Surveyed], wanted: Option<&str>) -> Result<String, Problem> {
