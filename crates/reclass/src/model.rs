@@ -115,7 +115,7 @@ impl Model {
             let mut resolver = Resolver::new(&self.settings, assembly.parameters.clone(), None);
             let exports =
                 assembly.exports.entries().map(|(key, tree)| (key.clone(), resolver.resolve(tree).ok()));
-            let exports = assembly.is_whole().then(|| exports.collect());
+            let exports = Report::of(&assembly).is_empty().then(|| exports.collect());
             Exporter { name: node.name.clone(), environment: assembly.environment, exports }
         };
         let counts = |node: &&Arc<Entity>| !(node.is_partial && self.settings.inventory_ignore_failed_node);

@@ -1,11 +1,10 @@
-//! Kubernetes' version and flags, DNS, swap, and what carries over from Docker.
+//! Kubernetes' version, DNS, swap, and what carries over from Docker.
 
 use indexmap::IndexMap;
 use keelson_spec::Version;
 use serde_json::json;
 
 use super::mapper::{Mapper, Member};
-use super::rules::{Flag, flag_rule};
 use crate::tree::Tree;
 
 pub fn map(mapper: &mut Mapper) {
@@ -13,26 +12,6 @@ pub fn map(mapper: &mut Mapper) {
     map_dns(mapper);
     map_swap(mapper);
     map_docker(mapper);
-    for (component, field) in [
-        ("master:apiserver", "kubernetes.apiServer"),
-        ("master:controller_manager", "kubernetes.controllerManager"),
-        ("master:scheduler", "kubernetes.scheduler"),
-        ("pool:proxy", "kubeProxy"),
-    ] {
-        let mut by_name: IndexMap<_, Vec<_>> = IndexMap::new();
-        for member in mapper.nodes() {
-            for (name, value) in flags(mapper, member, &[component]) {
-                by_name.entry(name).or_default().push((member, value));
-            }
-        }
-        for (name, values) in by_name {
-            let field = format!("{field}.extraArgs.{name}");
-            if let Some(value) = mapper.one_of(&field, values) {
-                mapper.set(&field, value.as_text(), value);
-            }
-        }
-    }
-    map_kubelet_flags(mapper);
 }
 
 /// MCP has no version but the one in the name of hyperkube's image or file.
@@ -126,61 +105,4 @@ fn map_docker(mapper: &mut Mapper) {
     for (index, (registry, origin)) in registries.into_iter().enumerate() {
         mapper.set(&format!("artifacts.registries.{index}"), registry, origin);
     }
-}
-
-/// Flags that all nodes share go to the cluster, and the others to their hosts.
-fn map_kubelet_flags(mapper: &mut Mapper) {
-    let nodes = mapper.members.iter().enumerate().filter(|(_, member)| member.is_node());
-    let each: Vec<_> = nodes
-        .map(|(index, member)| (index, flags(mapper, member, &["master:kubelet", "pool:kubelet"])))
-        .collect();
-    let Some((_, first)) = each.first() else { return };
-    let mut shared = first.clone();
-    shared
-        .retain(|name, value| each.iter().all(|(_, own)| own.get(name).is_some_and(|own| own.equals(value))));
-    for (name, value) in &shared {
-        mapper.set(&format!("kubelet.extraArgs.{name}"), value.as_text(), value);
-    }
-    for (index, own) in &each {
-        for (name, value) in own.iter().filter(|(name, _)| !shared.contains_key(*name)) {
-            mapper.set(&format!("hosts.{index}.kubelet.extraArgs.{name}"), value.as_text(), value);
-        }
-    }
-}
-
-/// The `daemon_opts` to pass on as flags. Those that are fields of the spec are set here, and win as in MCP.
-fn flags<'a>(mapper: &mut Mapper<'a>, member: &'a Member, components: &[&str]) -> IndexMap<String, &'a Tree> {
-    let mut passed = IndexMap::new();
-    for component in components {
-        let (side, program) = component.split_once(':').unwrap_or_default();
-        let verbosity =
-            member.at(&format!("kubernetes:{side}:verbosity")).filter(|level| level.as_text() != "2");
-        passed.extend(verbosity.map(|level| ("v".to_owned(), level)));
-        let path = format!("kubernetes:{component}:daemon_opts");
-        for (key, value) in member.parameters.enabled_entries(&path) {
-            let name = key.trim_start_matches('-').replace('_', "-");
-            let ignore = format!("--ignore {path}:{key}");
-            match flag_rule(program, &name) {
-                _ if value.scalar().is_none() || value.is_null() => {
-                    let message = format!("`{path}:{key}` must be one value, and is {}", value.describe());
-                    mapper.fail(value, message, "write it as it would follow the `=` of the flag");
-                }
-                Some(Flag::ReadElsewhere) => {}
-                Some(Flag::Shipped(usual)) if value.as_text().eq_ignore_ascii_case(usual) => {}
-                Some(Flag::Field(field)) => mapper.copy(field, Some(value)),
-                Some(Flag::List(field)) => {
-                    mapper.set(field, value.as_text().split(',').map(str::trim).collect::<Vec<_>>(), value);
-                }
-                Some(Flag::Refused(why)) => {
-                    mapper.fail(
-                        value,
-                        format!("`{path}:{key}` {why}"),
-                        format!("remove it, or go on with {ignore}"),
-                    );
-                }
-                None | Some(Flag::Shipped(_)) => drop(passed.insert(name, value)),
-            }
-        }
-    }
-    passed
 }

@@ -118,16 +118,21 @@ impl Tree {
         }
     }
 
+    /// The items of comma-separated text.
+    pub fn as_list(&self) -> Json {
+        self.as_text().split(',').map(str::trim).collect()
+    }
+
     pub fn as_address(&self) -> Option<IpAddr> {
         self.scalar()?.as_str()?.parse().ok()
     }
 
-    /// For the spec, to which a quoted number is a number and `1.30` is not `1.3`.
+    /// For the spec, to which a quoted number or boolean is one and `1.30` is not `1.3`.
     pub fn as_field(&self) -> Json {
         match self.scalar() {
             Some(Value::Str(text)) => match text.parse::<u32>() {
                 Ok(number) if number.to_string() == **text => number.into(),
-                _ => (**text).into(),
+                _ => text.parse::<bool>().map_or_else(|_| (**text).into(), Json::from),
             },
             Some(Value::Float(_, written)) => (**written).into(),
             _ => self.to_json(),
@@ -136,6 +141,7 @@ impl Tree {
 }
 
 pub struct Mapper<'a> {
+    /// Control planes first.
     pub members: &'a [Member],
     pub overridden: &'a [String],
     pub draft: Draft,
@@ -144,7 +150,7 @@ pub struct Mapper<'a> {
 impl<'a> Mapper<'a> {
     /// Only these hold the real settings of add-ons: workers see the defaults.
     pub fn control_planes(&self) -> impl Iterator<Item = &'a Member> + use<'a> {
-        self.members.iter().filter(|member| member.is_control_plane())
+        self.members.iter().take_while(|member| member.is_control_plane())
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &'a Member> + use<'a> {

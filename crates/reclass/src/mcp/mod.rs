@@ -4,6 +4,7 @@ mod access;
 mod api;
 mod audit;
 mod components;
+mod flags;
 mod generated;
 mod hosts;
 mod mapper;
@@ -41,6 +42,7 @@ impl Model {
         api::map(&mut mapper, cluster.certificate_names.as_deref());
         network::map(&mut mapper);
         components::map(&mut mapper);
+        flags::map(&mut mapper);
         access::map(&mut mapper);
         audit::check(&mut mapper);
         Ok(mapper.finish())

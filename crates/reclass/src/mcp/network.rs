@@ -41,7 +41,7 @@ pub fn map(mapper: &mut Mapper) {
     if let Some(range) =
         mapper.agreed("network.serviceCidrs", mapper.nodes(), &["kubernetes:master:service_addresses"])
     {
-        mapper.set("network.serviceCidrs", ranges(range), range);
+        mapper.set("network.serviceCidrs", range.as_list(), range);
     }
     // 1500 is what MCP ships, and would be too large for a tunnel or a smaller link.
     let mtu = agreed(mapper, "network.mtu", &["calico:mtu", "mtu"]);
@@ -82,10 +82,6 @@ fn check_engine(mapper: &mut Mapper, is_chosen_here: bool) {
     }
 }
 
-fn ranges(tree: &Tree) -> Json {
-    tree.as_text().split(',').map(str::trim).collect()
-}
-
 /// The pool that MCP writes into etcd, as JSON in a string.
 fn calico_pool<'a>(mapper: &mut Mapper<'a>) -> Option<(&'a Tree, Json)> {
     let tree =
@@ -116,7 +112,7 @@ fn map_pod_range(mapper: &mut Mapper, has_calico: bool) {
         mapper.agreed(FIELD, mapper.nodes(), &[&format!("kubernetes:{component}:daemon_opts:cluster-cidr")])
     });
     let settings = [agreed(mapper, FIELD, &[own, "private_ip_range"])].into_iter().chain(flags).flatten();
-    stated.extend(settings.map(|tree| (tree, ranges(tree))));
+    stated.extend(settings.map(|tree| (tree, tree.as_list())));
     let network = mapper.nodes().find_map(|member| {
         let (network, prefix) =
             (member.at("_param:calico_private_network")?, member.at("_param:calico_private_netmask")?);
