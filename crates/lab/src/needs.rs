@@ -26,6 +26,8 @@ pub fn settings(lab: &Lab, artifacts: &Artifacts) -> Vec<Setting> {
         ("kubeProxy.config.conntrack.maxPerCore", json!(0)),
         ("artifacts.folder", json!(artifacts.folder)),
         ("artifacts.images", json!(["docker.io/library/busybox:lab"])),
+        // The lab has no build of crictl.
+        ("artifacts.tools", json!([])),
     ];
     let versions =
         PACKAGED_VERSIONS.iter().filter(|_| artifacts.is_packaged).map(|(path, v)| (*path, json!(v)));
