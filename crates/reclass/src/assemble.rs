@@ -235,7 +235,7 @@ impl Walk<'_> {
             parts.map_err(|problem| self.classes.problems.push(problem.at(include.place.clone()))).ok()?;
         let template = Tree::new(Kind::Template(include.name.clone(), parts), &include.place);
         let resolve = |parameters: Arc<Tree>| {
-            let mut resolver = Resolver::new(&self.model.settings, parameters, None);
+            let mut resolver = Resolver::new(self.model, parameters, None);
             let name = resolver.resolve(&template).ok().map(|name| Text::from(name.to_yaml().python_str()));
             name.ok_or(resolver.problems)
         };

@@ -11,7 +11,7 @@ use crate::assemble::{Assembly, SharedClasses};
 use crate::entity::Entity;
 use crate::files::{self, File, Naming, whole};
 use crate::query::Exporter;
-use crate::report::Report;
+use crate::report::{Report, Suggestions};
 use crate::resolve::Resolver;
 use crate::settings::{CONFIG_FILE, Settings};
 use crate::tree::Tree;
@@ -21,6 +21,7 @@ pub struct Model {
     pub(crate) nodes: BTreeMap<Text, File>,
     pub(crate) classes: BTreeMap<Text, File>,
     pub(crate) shared: SharedClasses,
+    pub(crate) suggestions: Suggestions,
     exporters: OnceLock<Vec<Exporter>>,
 }
 
@@ -58,6 +59,7 @@ impl Model {
             nodes,
             classes,
             shared: Default::default(),
+            suggestions: Default::default(),
             exporters: OnceLock::new(),
         })
     }
@@ -91,7 +93,7 @@ impl Model {
     }
 
     pub(crate) fn resolver<'a>(&'a self, assembly: &'a Assembly) -> Resolver<'a> {
-        Resolver::new(&self.settings, assembly.parameters.clone(), Some((self, &assembly.environment)))
+        Resolver::new(self, assembly.parameters.clone(), Some(&assembly.environment))
     }
 
     pub(crate) fn resolve(&self, assembly: &Assembly) -> Result<Resolved, Box<Report>> {
@@ -112,7 +114,7 @@ impl Model {
     pub(crate) fn exporters(&self) -> &[Exporter] {
         let exporter = |node: &Arc<Entity>| {
             let assembly = self.assemble(node);
-            let mut resolver = Resolver::new(&self.settings, assembly.parameters.clone(), None);
+            let mut resolver = Resolver::new(self, assembly.parameters.clone(), None);
             let exports =
                 assembly.exports.entries().map(|(key, tree)| (key.clone(), resolver.resolve(tree).ok()));
             let exports = Report::of(&assembly).is_empty().then(|| exports.collect());

@@ -1,6 +1,8 @@
 //! Gathers the mistakes of many nodes, so that one in a shared class is told once.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Mutex, PoisonError};
 
 use indexmap::{IndexMap, IndexSet};
 use keelson_problem::{Place, Problem, Problems};
@@ -56,6 +58,23 @@ impl Report {
             problems.push(problem);
         }
         Problems(problems)
+    }
+}
+
+/// Searching for the nearest key is slow, and a mistake in a shared class comes up in every node.
+#[derive(Default)]
+pub struct Suggestions(Mutex<HashMap<Search, Option<String>>>);
+
+/// The mistyped key, and a digest of the keys to choose from.
+type Search = (String, u64);
+
+impl Suggestions {
+    pub fn nearest<'a>(&self, typed: &str, known: impl Iterator<Item = &'a str> + Clone) -> Option<String> {
+        let mut digest = DefaultHasher::new();
+        known.clone().for_each(|key| key.hash(&mut digest));
+        let mut found = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let search = || keelson_problem::nearest(typed, known).map(str::to_owned);
+        found.entry((typed.to_owned(), digest.finish())).or_insert_with(search).clone()
     }
 }
 

@@ -51,10 +51,11 @@ enum Stage {
 type Outcomes = HashMap<(*const Tree, Stage), (Arc<Tree>, Option<Outcome>)>;
 
 pub struct Resolver<'a> {
+    model: &'a Model,
     settings: &'a Settings,
     root: Arc<Tree>,
-    /// The model and environment that queries range over, where they are allowed.
-    inventory: Option<(&'a Model, &'a str)>,
+    /// The environment that queries range over, where they are allowed.
+    environment: Option<&'a str>,
     outcomes: Outcomes,
     under_way: Vec<Arc<Tree>>,
     bytes_built: usize,
@@ -64,11 +65,12 @@ pub struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(settings: &'a Settings, root: Arc<Tree>, inventory: Option<(&'a Model, &'a str)>) -> Self {
+    pub fn new(model: &'a Model, root: Arc<Tree>, environment: Option<&'a str>) -> Self {
         Self {
-            settings,
+            model,
+            settings: &model.settings,
             root,
-            inventory,
+            environment,
             outcomes: HashMap::new(),
             under_way: Vec::new(),
             bytes_built: 0,
@@ -251,7 +253,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn query(&mut self, query: &Query, place: &Place) -> Result<Arc<Tree>, Stop> {
-        let Some((model, environment)) = self.inventory else {
+        let Some(environment) = self.environment else {
             let problem = Problem::new("neither an export nor a class name can depend on a query");
             return Err(self.fail(problem.at(place.clone())).into());
         };
@@ -265,7 +267,7 @@ impl<'a> Resolver<'a> {
             });
         }
         let scope = (environment, self.settings.inventory_ignore_failed_render);
-        let answer = query.answer(&operands, model.exporters(), scope, place);
+        let answer = query.answer(&operands, self.model.exporters(), scope, place);
         let answer = Tree::new(answer.map_err(|problem| self.fail(problem))?, place);
         self.spend(answer.bytes, place)?;
         Ok(answer)
@@ -359,12 +361,10 @@ impl<'a> Resolver<'a> {
         if !matches!(parent.kind, Kind::Map(_)) {
             return problem.hint(format!("`{}` is {}, not a map", spell(&path[..*found]), parent.describe()));
         }
-        let Some(key) = keelson_problem::nearest(&path[*found], parent.entries().map(|(key, _)| &**key))
-        else {
-            return problem;
-        };
+        let known = parent.entries().map(|(key, _)| &**key);
+        let Some(key) = self.model.suggestions.nearest(&path[*found], known) else { return problem };
         let mut meant = path.clone();
-        meant[*found] = key.to_owned();
+        meant[*found] = key;
         problem.hint(format!("did you mean `{}`?", spell(&meant)))
     }
 

@@ -146,7 +146,7 @@ impl Tree {
     }
 
     /// Nothing, for anything but a map.
-    pub fn entries(&self) -> impl Iterator<Item = (&Text, &Arc<Self>)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&Text, &Arc<Self>)> + Clone {
         let map = if let Kind::Map(map) = &self.kind { Some(map) } else { None };
         map.into_iter().flatten()
     }

@@ -193,7 +193,7 @@ impl<'a> Loader<'a> {
 
     fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>, line: u32) -> Result<Value, Problem> {
         let kind = match tag {
-            None if matches!(style, ScalarStyle::Plain { .. }) => return Ok(resolve_plain(text)),
+            None if matches!(style, ScalarStyle::Plain { .. }) => return self.plain(text, line),
             Some(tag) if tag.handle() == STANDARD_TAGS => tag.suffix(),
             _ => "str",
         };
@@ -210,6 +210,15 @@ impl<'a> Loader<'a> {
             },
         };
         value.ok_or_else(|| self.problem(line, format!("this value cannot be read as `!!{kind}`")))
+    }
+
+    fn plain(&self, text: &str, line: u32) -> Result<Value, Problem> {
+        // Pasted from a web page, such a line looks like a key and its value, and is neither.
+        if !text.is_ascii() && text.split_once(":\u{a0}").is_some_and(|(key, _)| !key.contains(' ')) {
+            let problem = self.problem(line, "a no-break space follows the colon, so this is not a key");
+            return Err(problem.hint("type an ordinary space there, or quote the text"));
+        }
+        Ok(resolve_plain(text))
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, Problem> {

@@ -100,7 +100,15 @@ fn runaway_input_is_refused() {
     assert!(refusal(&"- ".repeat(100_000)).contains("f.yml:1"));
     assert!(refusal("a: &a [*a]").contains("inside the value that it names"));
     assert!(refusal("a: 1\n\0b: 2").contains("f.yml:2"));
+}
+
+#[test]
+fn lines_that_are_not_what_they_seem_are_refused() {
     assert!(refusal("a: {{ b }}").contains("needs quotes"));
+    assert!(
+        refusal("a:\n  b:\u{a0}1")
+            .contains("no-break space follows the colon, so this is not a key\n  ┌─ f.yml:2")
+    );
 }
 
 #[test]

@@ -16,7 +16,9 @@ use crate::tree::{Kind, Tree};
 /// `definitions` is the resolved map. Entries with one name make one node.
 pub fn nodes(definitions: &Tree, syntax: &Syntax, problems: &mut Vec<Problem>) -> Vec<Entity> {
     let mut by_name: IndexMap<String, Arc<Tree>> = IndexMap::new();
-    for (_, definition) in definitions.entries().filter(|(_, definition)| definition.at("name").is_some()) {
+    // An entry with neither name nor domain only adds to one that this cluster does not define.
+    let is_node = |definition: &Tree| ["name", "domain"].iter().any(|key| definition.at(key).is_some());
+    for (_, definition) in definitions.entries().filter(|(_, definition)| is_node(definition)) {
         match expand(definition, limits::GENERATED_NODES.saturating_sub(by_name.len()), syntax) {
             Ok(each) => each.into_iter().for_each(|(name, node)| {
                 by_name.entry(name).and_modify(|earlier| Tree::merge(earlier, &node)).or_insert(node);
@@ -29,7 +31,9 @@ pub fn nodes(definitions: &Tree, syntax: &Syntax, problems: &mut Vec<Problem>) -
 }
 
 fn expand(definition: &Arc<Tree>, room: usize, syntax: &Syntax) -> Result<Vec<(String, Arc<Tree>)>, Problem> {
-    let name = definition.at("name").map(Tree::as_text).unwrap_or_default();
+    let Some(name) = definition.at("name").map(Tree::as_text) else {
+        return Err(Problem::new("this node has no `name`").at(definition.place.clone()));
+    };
     let Some(repeat) = definition.at("repeat") else { return Ok(vec![(name, definition.clone())]) };
     let count = number(repeat, "count", 0)?;
     if count > room {
