@@ -1,1 +1,108 @@
 //! Decides every step, as a pure function of the spec and what was observed.
+
+mod changes;
+mod checks;
+mod cluster;
+mod components;
+pub mod delivery;
+mod goals;
+mod membership;
+mod network;
+mod nodes;
+pub mod objects;
+mod observed;
+pub mod paths;
+mod record;
+mod step;
+mod survey;
+mod unit;
+mod wanted;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelson_artifacts::Catalogue;
+use keelson_pki::Keyring;
+use keelson_problem::Problems;
+use keelson_spec::{Name, Spec};
+
+pub use checks::ownership::find_keyring;
+pub use cluster::Cluster;
+pub use components::control_plane::ADMINS;
+pub use components::etcd::take_snapshot;
+pub use components::{API_SERVER, ETCD, KUBELET};
+pub use network::{api_server_url, manifests_needed};
+pub use nodes::{CORDON_MARK, NodeEdit, is_ready, ready_condition};
+pub use observed::*;
+pub use record::{Record, Settings};
+pub use step::*;
+pub use survey::{Survey, survey};
+pub use wanted::*;
+
+/// What the operator asked for.
+#[derive(Clone, Debug, Default)]
+pub enum Goal {
+    /// Make the cluster match the spec.
+    #[default]
+    Converge,
+    /// The same, with every certificate reissued.
+    Renew,
+    Remove(Vec<Name>),
+    /// Take a host out, so that the next pass adds it afresh.
+    Replace(Name),
+    Reset,
+    /// Put a snapshot in the place of etcd's data, so that the next pass starts the cluster from it.
+    Restore {
+        snapshot: std::path::PathBuf,
+        settings: Option<Settings>,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub spec: &'a Spec,
+    pub observed: &'a Observed,
+    /// The one that [`find_keyring`] found, its next phase, a backup's, or a new one where there is none.
+    pub keyring: &'a Keyring,
+    pub catalogue: &'a Catalogue,
+    /// The text of each of [`manifests_needed`].
+    pub manifests: &'a BTreeMap<String, String>,
+    /// The only hosts that may be written to.
+    pub limit: Option<&'a BTreeSet<Name>>,
+    pub goal: &'a Goal,
+}
+
+/// Why there is no plan.
+#[derive(Debug)]
+pub enum Refusal {
+    /// The input asks for what cannot be done.
+    Input(Problems),
+    /// The hosts are not fit for it.
+    Hosts(Problems),
+}
+
+impl Refusal {
+    pub fn problems(&self) -> &Problems {
+        let (Self::Input(problems) | Self::Hosts(problems)) = self;
+        problems
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.problems().fmt(f)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub fn plan(inputs: Inputs) -> Result<Plan, Refusal> {
+    checks::ownership::check(inputs).map_err(Refusal::Hosts)?;
+    let cluster = Cluster::new(inputs)?;
+    match inputs.goal {
+        Goal::Converge | Goal::Renew => goals::converge::plan(&cluster),
+        Goal::Remove(names) => goals::remove::plan(&cluster, names),
+        Goal::Replace(name) => goals::remove::plan_replacement(&cluster, name),
+        Goal::Reset => goals::remove::plan_reset(&cluster),
+        Goal::Restore { snapshot, settings } => goals::restore::plan(&cluster, snapshot, settings.as_ref()),
+    }
+}

@@ -10,7 +10,8 @@ use serde_json::Value;
 use crate::{Draft, field};
 
 /// Fields that name files on the operator's machine. In a file, they are relative to that file.
-const LOCAL_PATHS: &[&str] = &["ssh.privateKey", "ssh.knownHostsFile", "artifacts.folder"];
+const LOCAL_PATHS: &[&str] =
+    &["ssh.privateKey", "ssh.knownHostsFile", "artifacts.folder", "artifacts.cache", "artifacts.lock"];
 
 impl Draft {
     /// Reads the text of the `cluster.yaml` at `path`.

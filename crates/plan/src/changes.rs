@@ -1,0 +1,232 @@
+//! How one host differs from what it should hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelson_pki::{KeyPair, embedded_pair};
+use keelson_spec::Host;
+
+use crate::{
+    Action, Cluster, Content, Credential, Edit, EditKind, Facts, File, Form, Goal, Record, Service, Tier,
+    Verb, Wanted, Write, paths,
+};
+
+pub struct Changes<'a> {
+    pub host: &'a Host,
+    pub facts: &'a Facts,
+    pub wanted: Wanted,
+    pub write: Write,
+    pub edits: Vec<Edit>,
+    /// In the order of the services.
+    pub starts: Vec<Start>,
+}
+
+pub struct Start {
+    /// Its place among the wanted services.
+    pub service: usize,
+    pub verb: Verb,
+    pub reasons: Vec<String>,
+}
+
+impl<'a> Changes<'a> {
+    /// While the API is down, only the services that bring it back are changed.
+    pub fn new(cluster: &Cluster<'a>, host: &'a Host, facts: &'a Facts) -> Self {
+        let mut wanted = cluster.wanted(host);
+        wanted.files.insert(0, Record::wanted(cluster, host));
+        let is_whole = cluster.api().is_some();
+        let is_due = |service: &Service| is_whole || service.tier <= Tier::ControlPlane;
+        let loose = if is_whole { &wanted.files[..] } else { &wanted.files[..1] };
+        let files = loose.iter().chain(wanted.services.iter().filter(|s| is_due(s)).flat_map(|s| &s.files));
+
+        let (mut write, mut edits, mut starts) = (Write::default(), Vec::new(), Vec::new());
+        let mut changed = BTreeMap::new();
+        for file in files {
+            changed.entry(file.path.as_str()).or_insert_with(|| {
+                let edit = edit(cluster, facts, file);
+                write.files.extend(edit.is_some().then(|| file.clone()));
+                edits.extend(edit.clone());
+                edit.is_some()
+            });
+        }
+        for (index, service) in wanted.services.iter().enumerate() {
+            let files = service.files.iter().filter(|file| changed.get(file.path.as_str()) == Some(&true));
+            let files: Vec<_> = files.map(|file| file.path.as_str()).collect();
+            write.pending.extend((!files.is_empty()).then(|| service.unit.clone()));
+            if !is_due(service) {
+                continue;
+            }
+            let state = facts.units.get(&service.unit).copied().unwrap_or_default();
+            if !state.enabled || files.contains(&paths::unit(&service.unit).as_str()) {
+                write.enable.push(service.unit.clone());
+            }
+            if !state.enabled && facts.managed.contains(&paths::unit(&service.unit)) {
+                edits.push(Edit::changed(&service.unit, "it would not start at boot"));
+            }
+            starts.extend(start(facts, service, &files).map(|(verb, reasons)| Start {
+                service: index,
+                verb,
+                reasons,
+            }));
+        }
+        if is_whole {
+            let kept: BTreeSet<_> = wanted
+                .all_files()
+                .flat_map(|file| [Some(file.path.clone()), file.key_path()])
+                .flatten()
+                .collect();
+            write.delete = facts.managed.difference(&kept).cloned().collect();
+            let units =
+                write.delete.iter().filter_map(|path| path.strip_prefix(paths::UNITS)?.strip_prefix('/'));
+            write.retire = units.map(Into::into).collect();
+            edits.extend(write.delete.iter().map(|path| Edit::new(EditKind::Delete, path)));
+        } else {
+            wanted.tools.clear();
+            wanted.images.clear();
+            wanted
+                .services
+                .iter_mut()
+                .filter(|service| !is_due(service))
+                .for_each(|service| service.programs.clear());
+        }
+        Self { host, facts, wanted, write, edits, starts }
+    }
+
+    pub fn starts(&self) -> impl Iterator<Item = (&Service, &Start)> {
+        self.starts.iter().map(|start| (&self.wanted.services[start.service], start))
+    }
+
+    pub fn verb(&self, unit: &str) -> Option<Verb> {
+        self.starts().find(|(service, _)| service.unit == unit).map(|(_, start)| start.verb)
+    }
+
+    pub fn restarts(&self, unit: &str) -> bool {
+        self.verb(unit) == Some(Verb::Restart)
+    }
+
+    pub fn is_disruptive(&self) -> bool {
+        self.starts.iter().any(|start| start.verb == Verb::Restart)
+    }
+
+    /// The release that `unit` is set to run and the one that it should, if they differ.
+    pub fn version_change(
+        &self,
+        unit: &str,
+        name: &str,
+    ) -> Option<(keelson_spec::Version, keelson_spec::Version)> {
+        let wanted = self.wanted.all_programs().find(|program| program.name == name)?.version;
+        Some((self.facts.version_in(unit, name)?, wanted)).filter(|(now, wanted)| now != wanted)
+    }
+
+    /// What puts back the files of the start at `position`, which failed, and of those after it.
+    /// Services that came up before it keep their new files, and new certificates stay.
+    pub fn revert(&self, position: usize) -> Vec<Action> {
+        let services: Vec<_> = self.starts().map(|(service, _)| service).collect();
+        let (done, undone) = services.split_at(position);
+        let reads = |service: &Service, file: &File| service.files.iter().any(|own| own.path == file.path);
+        let earlier = |file: &File| match &file.content {
+            _ if done.iter().any(|service| reads(service, file)) => None,
+            Content::Credential(_) => None,
+            Content::Link(_) => Some(File::link(&file.path, self.facts.links.get(&file.path)?.clone())),
+            _ => self
+                .facts
+                .files
+                .get(&file.path)
+                .map(|old| File::new(&file.path, old.mode, Content::Secret(old.text.clone()))),
+        };
+        let changed = |service: &Service| {
+            self.write.files.iter().filter(|file| reads(service, file)).collect::<Vec<_>>()
+        };
+        let failed = undone[0];
+        if changed(failed).into_iter().all(|file| earlier(file).is_none()) {
+            return Vec::new();
+        }
+        let files = self.write.files.iter().filter(|file| undone.iter().any(|service| reads(service, file)));
+        let is_as_before = |service: &&&Service| {
+            !self.facts.pending.contains(&service.unit)
+                && changed(service).into_iter().all(|file| earlier(file).is_some())
+        };
+        let settled = undone[1..].iter().filter(is_as_before).map(|service| service.unit.clone()).collect();
+        vec![
+            Action::Write(Write { files: files.filter_map(earlier).collect(), settled, ..Write::default() }),
+            Action::Start { unit: failed.unit.clone(), verb: Verb::Restart, probe: failed.probe },
+        ]
+    }
+}
+
+fn start(facts: &Facts, service: &Service, changed_files: &[&str]) -> Option<(Verb, Vec<String>)> {
+    let unit_file = paths::unit(&service.unit);
+    if !facts.is_active(&service.unit) {
+        let reason = facts.started.contains(&service.unit).then(|| "it is not running".into());
+        return Some((Verb::Start, reason.into_iter().collect()));
+    }
+    let is_pending = facts.pending.contains(&service.unit);
+    let mut reasons: Vec<_> = changed_files.iter().map(|path| format!("{path} changes")).collect();
+    if reasons.is_empty() {
+        reasons.extend(is_pending.then(|| "an earlier run changed its files and did not finish".into()));
+        reasons.extend(service.drift.clone());
+    }
+    let may_have_new_unit = is_pending || changed_files.contains(&unit_file.as_str());
+    let verb = if service.on_change == Verb::Reload && may_have_new_unit {
+        Verb::Restart
+    } else {
+        service.on_change
+    };
+    (!reasons.is_empty()).then_some((verb, reasons))
+}
+
+pub fn edit(cluster: &Cluster, facts: &Facts, file: &File) -> Option<Edit> {
+    let path = &file.path;
+    let created = || Some(Edit::new(EditKind::Create, path));
+    if let Content::Link(target) = &file.content {
+        let Some(current) = facts.links.get(path) else { return created() };
+        return (current != target).then(|| Edit::changed(path, format!("it now leads to {target}")));
+    }
+    let Some(stored) = facts.files.get(path) else { return created() };
+    let current = stored.text.expose();
+    match &file.content {
+        Content::Text(text) if **text != *current => {
+            // A file that holds no secret now may have held one. Only root could read such a file.
+            let texts = (stored.mode & 0o044 != 0).then(|| (current.into(), text.to_string()));
+            return Some(Edit { texts, ..Edit::new(EditKind::Change, path) });
+        }
+        Content::Secret(text) if text.expose() != current => {
+            return Some(Edit::changed(path, "its content is not shown"));
+        }
+        Content::Credential(credential) => {
+            return fault(cluster, facts, file, credential).map(|fault| Edit::changed(path, fault));
+        }
+        _ => {}
+    }
+    (file.managed && stored.mode != file.mode)
+        .then(|| Edit::changed(path, format!("its mode is {:o}, not {:o}", stored.mode, file.mode)))
+}
+
+/// The certificate and key that a credential's file holds.
+pub fn stored_pair(facts: &Facts, file: &File, credential: &Credential) -> Option<KeyPair> {
+    let text = facts.text(&file.path)?;
+    match &credential.form {
+        Form::Pair => Some(KeyPair {
+            certificate: text.into(),
+            key: facts.text(&file.key_path()?).unwrap_or_default().into(),
+        }),
+        Form::Linked => Some(KeyPair { certificate: text.into(), key: text.into() }),
+        Form::Kubeconfig { .. } => embedded_pair(&keelson_yaml::load(text, &file.path).ok()?.to_json()),
+    }
+}
+
+fn fault(cluster: &Cluster, facts: &Facts, file: &File, credential: &Credential) -> Option<String> {
+    let identity = &credential.identity;
+    let Some(pair) = stored_pair(facts, file, credential) else {
+        return Some("it holds no certificate".into());
+    };
+    if let Form::Kubeconfig { cluster: name, server } = &credential.form {
+        let kubeconfig = keelson_pki::Kubeconfig { cluster: name, server, user: &identity.common_name };
+        let stored = keelson_yaml::load(facts.text(&file.path)?, &file.path).ok()?.to_json();
+        if stored != kubeconfig.embedding(&cluster.keyring.trusted(identity.authority), &pair) {
+            return Some("it names another server or authority".into());
+        }
+    }
+    let key_file = facts.files.get(&file.key_path().unwrap_or_else(|| file.path.clone()));
+    (cluster.keyring.fault(&pair, identity, cluster.observed.now, credential.due_percent))
+        .or(key_file.is_some_and(|key| key.mode & 0o077 != 0).then(|| "others can read its key".into()))
+        .or(matches!(cluster.goal, Goal::Renew).then(|| "renewal was asked for".into()))
+}

@@ -1,0 +1,6 @@
+//! Reasons to refuse, all found before anything is changed.
+
+pub mod identity;
+pub mod ownership;
+pub mod preflight;
+pub mod versions;

@@ -1,0 +1,129 @@
+//! Whether the hosts are fit for the changes that they are to get.
+
+use std::collections::HashMap;
+
+use keelson_problem::{Problem, Problems};
+use keelson_spec::Host;
+
+use crate::changes::Changes;
+use crate::components::{CONTAINERD, dns, system};
+use crate::{Cluster, ETCD, Facts, KUBELET, Verb, delivery, network, paths};
+
+/// Well inside the hour by which certificates are backdated.
+const MOST_CLOCK_SKEW: i64 = 10 * 60;
+const MIB: u64 = 1 << 20;
+
+pub fn check(cluster: &Cluster, hosts: &[Changes], problems: &mut Problems) {
+    let mut machines = HashMap::new();
+    for (host, facts) in cluster.seen().filter(|(_, facts)| !facts.machine_id.is_empty()) {
+        if let Some(twin) = machines.insert(&facts.machine_id, &host.name) {
+            problems.push(
+                Problem::new(format!(
+                    "{twin} and {} have the same machine ID: one is a clone, or both are one host",
+                    host.name
+                ))
+                .hint("on a clone, empty /etc/machine-id and reboot"),
+            );
+        }
+    }
+    for changes in hosts {
+        let mut fail = |cause: String, hint: &str| {
+            problems.push(Problem::new(format!("{}: {cause}", changes.host.name)).hint(hint));
+        };
+        check_system(cluster, changes.host, changes.facts, &mut fail);
+        check_room(cluster, changes, &mut fail);
+    }
+    check_resolvers(cluster, problems);
+    network::check(cluster, problems);
+}
+
+fn check_system(cluster: &Cluster, host: &Host, facts: &Facts, fail: &mut impl FnMut(String, &str)) {
+    let spec = cluster.spec;
+    if !facts.paths.contains(system::SYSTEMD) {
+        fail("it does not run systemd".into(), "Keelson runs every component as a systemd unit");
+    }
+    if facts.arch().is_none() {
+        fail(format!("it is a {} machine", facts.machine), "Keelson installs on amd64 and arm64");
+    }
+    for address in host.addresses().filter(|address| facts.interface_of(*address).is_none()) {
+        let own = crate::record::joined(facts.interfaces.iter().map(|interface| interface.address.addr()));
+        let hint = "`address` is the host's own; one that only leads to it goes in `ssh.host`";
+        fail(format!("no interface has its address {address}; `ip address` shows [{own}]"), hint);
+    }
+    if facts.clock_skew.abs() > MOST_CLOCK_SKEW {
+        let side = if facts.clock_skew > 0 { "ahead of" } else { "behind" };
+        let cause = format!("its clock is {} minutes {side} this machine's", facts.clock_skew.abs() / 60);
+        fail(cause, "certificates depend on the time; set the clock that is wrong");
+    }
+    for module in system::modules(spec, host).iter().filter(|module| !facts.modules.contains(*module)) {
+        let hint = if module == "ip_vs" {
+            "install it, or use --set kubeProxy.mode=nftables"
+        } else {
+            "install the kernel's modules"
+        };
+        fail(format!("its kernel has no module {module}"), hint);
+    }
+    let packages = system::missing_packages(spec, host, facts);
+    if !packages.is_empty() && system::package_manager(facts).is_none() {
+        fail(
+            format!("it lacks {}, and has no known package manager", crate::record::joined(packages)),
+            "install them by hand",
+        );
+    }
+    let accepts_v1 =
+        [&host.kubelet, &spec.kubelet].iter().any(|kubelet| kubelet.config.contains_key("failCgroupV1"));
+    if host.is_node() && !facts.has_cgroup_v2 && spec.kubernetes.version.minor >= 35 && !accepts_v1 {
+        let hint = "boot it with cgroup v2, or use --set kubelet.config.failCgroupV1=false";
+        fail(format!("it has cgroup v1, which Kubernetes {} refuses", spec.kubernetes.version), hint);
+    }
+}
+
+fn check_room(cluster: &Cluster, changes: &Changes, fail: &mut impl FnMut(String, &str)) {
+    let (spec, facts) = (cluster.spec, changes.facts);
+    // A unit that is retired frees its ports first.
+    let fresh =
+        changes.starts().filter(|(_, start)| start.verb == Verb::Start && changes.write.retire.is_empty());
+    for (service, _) in fresh {
+        for port in service.ports.iter().filter(|port| facts.listening.contains(port)) {
+            let hint = format!("see what holds it with `ss -ltnp sport = {port}`");
+            fail(format!("port {port} is taken, and {} needs it", service.unit), &hint);
+        }
+    }
+    let programs =
+        changes.wanted.all_programs().filter(|program| !delivery::is_staged(facts, program)).count() as u64;
+    let is_new = |unit| u64::from(changes.verb(unit).is_some() && !facts.started.contains(unit));
+    let writes = u64::from(!changes.write.files.is_empty());
+    let needs = [
+        (paths::PROGRAMS, programs * 100),
+        (spec.etcd.data_folder.as_str(), is_new(ETCD) * 500),
+        (spec.containerd.data_folder.as_str(), is_new(CONTAINERD) * 500),
+        (paths::CONFIG, writes * 10),
+        ("/var/lib/keelson", writes * 10),
+    ];
+    let free = |folder: &str| facts.free_bytes.get(folder).map_or(u64::MAX, |bytes| bytes / MIB);
+    if let Some((folder, needed)) = needs.into_iter().find(|(folder, needed)| free(folder) < *needed) {
+        fail(
+            format!("its disk is full: {folder} has {} MiB free and needs {needed}", free(folder)),
+            "free some space",
+        );
+    }
+}
+
+/// CoreDNS asks the resolvers of whichever node it lands on.
+fn check_resolvers(cluster: &Cluster, problems: &mut Problems) {
+    let dns = &cluster.spec.dns;
+    let first = |usable: bool| {
+        let runs_kubelet =
+            |host: &Host, facts: &Facts| host.is_node() && (usable || !facts.started.contains(KUBELET));
+        cluster.seen().find(|(host, facts)| {
+            runs_kubelet(host, facts) && dns::usable_resolvers(facts).is_some() == usable
+        })
+    };
+    if let (true, Some((with, _)), Some((without, _))) =
+        (dns.enabled && dns.upstreams.is_empty(), first(true), first(false))
+    {
+        let message =
+            format!("{}: it has no DNS server that pods can use, while {} has", without.name, with.name);
+        problems.push(Problem::new(message).hint("name the servers for all nodes in `dns.upstreams`"));
+    }
+}

@@ -1,0 +1,161 @@
+//! The planner's inputs, with what every component derives from them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use keelson_artifacts::File as Program;
+use keelson_pki::{Authority, Identity, Kubeconfig};
+use keelson_problem::Problems;
+use keelson_spec::{Cidr, Host, Name, Role};
+
+use crate::objects::Group;
+use crate::{
+    ApiState, Content, Credential, Facts, File, Form, Inputs, Record, Refusal, Settings, Wanted, components,
+    network, nodes, paths, record,
+};
+
+pub struct Cluster<'a> {
+    inputs: Inputs<'a>,
+    pub(crate) control_planes: Vec<&'a Host>,
+    pub(crate) etcd_hosts: Vec<&'a Host>,
+    pub(crate) records: BTreeMap<&'a Name, Record>,
+    pub settings: Settings,
+    pub(crate) is_founded: bool,
+    pod_ranges: HashMap<&'a Name, Vec<Cidr>>,
+    /// Every node of the `routed` network holds the same routes, so they are made once.
+    pub(crate) routes: OnceLock<network::Routes>,
+}
+
+impl<'a> Deref for Cluster<'a> {
+    type Target = Inputs<'a>;
+
+    fn deref(&self) -> &Inputs<'a> {
+        &self.inputs
+    }
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(inputs: Inputs<'a>) -> Result<Self, Refusal> {
+        let Inputs { spec, observed, .. } = inputs;
+        let records =
+            observed.hosts.iter().filter_map(|(name, facts)| Some((name, Record::of(facts).ok()??)));
+        let mut cluster = Self {
+            inputs,
+            control_planes: spec.hosts_with(Role::ControlPlane).collect(),
+            etcd_hosts: spec.hosts_with(Role::Etcd).collect(),
+            records: records.collect(),
+            settings: record::settings(spec),
+            is_founded: observed.is_founded(),
+            pod_ranges: HashMap::new(),
+            routes: OnceLock::new(),
+        };
+        // The order of the inventory must not show in any file.
+        cluster.control_planes.sort_by_key(|host| &host.name);
+        cluster.etcd_hosts.sort_by_key(|host| &host.name);
+        cluster.pod_ranges =
+            nodes::share_pod_ranges(&cluster).map_err(|problem| Refusal::Input(problem.into()))?;
+        Ok(cluster)
+    }
+
+    /// All that a host that answered should hold.
+    pub fn wanted(&self, host: &Host) -> Wanted {
+        components::wanted(self, host, &self.observed.hosts[&host.name])
+    }
+
+    /// All that the API should hold.
+    pub fn groups(&self) -> Result<Vec<Group>, Problems> {
+        components::groups(self)
+    }
+
+    /// What the API holds: nothing in a cluster that is yet to be founded, and unknown while it is down.
+    pub(crate) fn api(&self) -> Option<&'a ApiState> {
+        static EMPTY: OnceLock<ApiState> = OnceLock::new();
+        self.observed.api.as_ref().or((!self.is_founded).then(|| EMPTY.get_or_init(ApiState::default)))
+    }
+
+    pub(crate) fn node(&self, name: &str) -> Option<&'a serde_json::Value> {
+        self.api()?.nodes.get(name)
+    }
+
+    pub(crate) fn facts(&self, host: &Host) -> Option<&'a Facts> {
+        self.observed.hosts.get(&host.name)
+    }
+
+    /// The hosts that answered, in the inventory's order.
+    pub(crate) fn seen(&self) -> impl Iterator<Item = (&'a Host, &'a Facts)> + use<'a> {
+        let observed = self.observed;
+        self.spec.hosts.iter().filter_map(move |host| Some((host, observed.hosts.get(&host.name)?)))
+    }
+
+    pub(crate) fn may_write(&self, host: &Host) -> bool {
+        self.facts(host).is_some() && self.limit.is_none_or(|limit| limit.contains(&host.name))
+    }
+
+    /// The node's share of each pod range. Empty for a new node while the API is down.
+    pub(crate) fn pod_ranges(&self, host: &Host) -> &[Cidr] {
+        self.pod_ranges.get(&host.name).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn program(&self, name: &str, facts: &Facts) -> Program {
+        self.catalogue.file(name, facts.arch().unwrap_or_default())
+    }
+
+    /// Every node has the API on its loopback address: its own server, or a balancer in front of all.
+    pub(crate) fn local_api(&self) -> String {
+        https([127, 0, 0, 1].into(), self.spec.api.port.0)
+    }
+
+    pub(crate) fn trust(&self, authority: Authority) -> File {
+        File::public_key(format!("{}.crt", authority_path(authority)), self.keyring.trusted(authority))
+    }
+
+    /// The authority's key, and its certificate without the others that are trusted beside it.
+    pub(crate) fn signer(&self, authority: Authority) -> [File; 2] {
+        let (path, signer) = (authority_path(authority), &self.keyring.authority(authority).signer);
+        [
+            File::public_key(format!("{path}-signer.crt"), &signer.certificate),
+            File::secret(format!("{path}.key"), &signer.key),
+        ]
+    }
+
+    pub(crate) fn credential(&self, identity: Identity, form: Form) -> Credential {
+        Credential { identity, form, days: self.spec.certificates.validity_days, due_percent: 33 }
+    }
+
+    /// `NAME.crt` and `NAME.key` in the folder of keys.
+    pub(crate) fn certificate(&self, name: &str, identity: Identity) -> File {
+        self.credential(identity, Form::Pair).at(format!("{}/{name}.crt", paths::PKI))
+    }
+
+    /// `/etc/kubernetes/NAME.conf`, for a client of the local API that holds `certificate`.
+    pub(crate) fn kubeconfig(&self, name: &str, certificate: &File) -> File {
+        let kubeconfig = Kubeconfig { cluster: "local", server: &self.local_api(), user: name };
+        let key = certificate.key_path().unwrap_or_else(|| certificate.path.clone());
+        File::yaml(
+            format!("/etc/kubernetes/{name}.conf"),
+            &kubeconfig.naming(paths::CLUSTER_CA, &certificate.path, &key),
+        )
+    }
+}
+
+impl Credential {
+    pub(crate) fn at(self, path: impl Into<String>) -> File {
+        let mode = if matches!(self.form, Form::Pair) { 0o644 } else { 0o600 };
+        File::new(path, mode, Content::Credential(Arc::new(self)))
+    }
+}
+
+pub(crate) fn authority_path(authority: Authority) -> String {
+    let name = match authority {
+        Authority::Cluster => "ca",
+        Authority::FrontProxy => "front-proxy-ca",
+        Authority::Etcd => "etcd/ca",
+    };
+    format!("{}/{name}", paths::PKI)
+}
+
+pub(crate) fn https(address: IpAddr, port: u16) -> String {
+    format!("https://{}", SocketAddr::new(address, port))
+}

@@ -1,0 +1,207 @@
+//! The API server, controller manager and scheduler.
+
+use keelson_pki::{Authority, Identity, Usage};
+use keelson_spec::{Flags, Host, Role};
+use serde_json::json;
+
+use super::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, etcd, feature_gates, tool_link};
+use crate::record::joined;
+use crate::unit::{CommandLine, Unit};
+use crate::wanted::yaml;
+use crate::{Cluster, Facts, File, Form, Probe, Service, Tier, Tls, Wanted, network, paths};
+
+/// The group of people's kubeconfigs. Unlike `system:masters`, its rights can be taken away.
+pub const ADMINS: &str = "keelson:cluster-admins";
+pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
+const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
+
+pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
+    wanted.services.extend([api_server(cluster, host, facts), controller_manager(cluster, facts)]);
+    let flags = &cluster.spec.kubernetes.scheduler.extra_args;
+    wanted.services.push(controller(cluster, facts, SCHEDULER, 10259, flags, |command| command));
+
+    let admin = Identity::client(Authority::Cluster, "kubernetes-admin").in_group(ADMINS);
+    let form = Form::Kubeconfig { cluster: cluster.spec.name.to_string(), server: cluster.local_api() };
+    let kubectl = cluster.program("kubectl", facts);
+    wanted.files.extend([
+        cluster.credential(admin, form).at(paths::ADMIN_KUBECONFIG),
+        tool_link(&kubectl, "kubectl"),
+    ]);
+    wanted.tools.push(kubectl);
+}
+
+fn service_account_key(cluster: &Cluster) -> File {
+    File::secret(format!("{}/sa.key", paths::PKI), &cluster.keyring.service_account_key)
+}
+
+/// Only this host's names and the shared ones, so that adding a control plane restarts no other.
+fn api_names(cluster: &Cluster, host: &Host) -> Vec<String> {
+    let spec = cluster.spec;
+    let mut names: Vec<String> =
+        ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "localhost", "127.0.0.1"]
+            .map(Into::into)
+            .into();
+    names.extend([format!("kubernetes.default.svc.{}", spec.dns.domain), host.name.to_string()]);
+    names.extend(
+        host.addresses().chain([spec.network.service_cidrs[0].nth(1)]).map(|address| address.to_string()),
+    );
+    // Operators often reach the API where they reach SSH.
+    let is_name = |name: &String| name.parse::<std::net::IpAddr>().is_ok();
+    names.extend(host.ssh.host.as_ref().map(ToString::to_string).filter(is_name));
+    names.extend(spec.api.extra_names.iter().map(ToString::to_string));
+    names.extend(network::api_names(spec));
+    names
+}
+
+fn encryption_config(cluster: &Cluster) -> File {
+    let keys = cluster.keyring.encryption_keys.iter();
+    let providers =
+        keys.map(|key| json!({&key.provider: {"keys": [{"name": key.name, "secret": key.secret}]}}));
+    let providers: Vec<_> = providers.chain([json!({"identity": {}})]).collect();
+    let config = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": providers}],
+    });
+    File::secret("/etc/kubernetes/encryption.yaml", yaml(&config))
+}
+
+fn api_server(cluster: &Cluster, host: &Host, facts: &Facts) -> Service {
+    let (spec, settings) = (cluster.spec, &cluster.spec.kubernetes.api_server);
+    let program = cluster.program("kube-apiserver", facts);
+    let serving = Identity::client(Authority::Cluster, "kube-apiserver")
+        .serving(Usage::Server, api_names(cluster, host));
+    let etcd_client = Identity::client(Authority::Etcd, "kube-apiserver-etcd-client");
+    let certificates = [
+        ("tls-cert-file", "tls-private-key-file", "apiserver", serving),
+        ("etcd-certfile", "etcd-keyfile", "apiserver-etcd-client", etcd_client),
+        (
+            "kubelet-client-certificate",
+            "kubelet-client-key",
+            "apiserver-kubelet-client",
+            Identity::client(Authority::Cluster, KUBELET_CLIENT),
+        ),
+        (
+            "proxy-client-cert-file",
+            "proxy-client-key-file",
+            FRONT_PROXY_CLIENT,
+            Identity::client(Authority::FrontProxy, FRONT_PROXY_CLIENT),
+        ),
+    ];
+    let public_key =
+        File::public_key(format!("{}/sa.pub", paths::PKI), &cluster.keyring.service_account_public_key);
+    let mut files = vec![
+        ("client-ca-file", cluster.trust(Authority::Cluster)),
+        ("requestheader-client-ca-file", cluster.trust(Authority::FrontProxy)),
+        ("etcd-cafile", cluster.trust(Authority::Etcd)),
+        ("service-account-key-file", public_key),
+        ("service-account-signing-key-file", service_account_key(cluster)),
+        ("encryption-provider-config", encryption_config(cluster)),
+    ];
+    let etcd_servers = match host.has(Role::Etcd) {
+        true => etcd::local_url(spec),
+        false => joined(cluster.etcd_hosts.iter().map(|member| etcd::client_url(spec, member))),
+    };
+    let admission = settings.enable_admission_plugins.iter().map(|plugin| plugin.as_str());
+    let admission: std::collections::BTreeSet<_> = admission.chain(["NodeRestriction"]).collect();
+
+    let mut command = CommandLine::new(program.program("kube-apiserver"))
+        .flag(
+            "advertise-address",
+            host.addresses()
+                .find(|a| a.is_ipv4() == spec.network.service_cidrs[0].is_ipv4())
+                .unwrap_or(host.address),
+        )
+        .flag("secure-port", spec.api.port)
+        .flag("etcd-servers", etcd_servers)
+        .flag("allow-privileged", true)
+        .flag("authorization-mode", "Node,RBAC")
+        .flag("enable-admission-plugins", joined(admission))
+        .flag_if_set("disable-admission-plugins", joined(&settings.disable_admission_plugins))
+        .flag_if_set("feature-gates", feature_gates(cluster))
+        .flag("kubelet-certificate-authority", paths::CLUSTER_CA)
+        .flag("kubelet-preferred-address-types", "InternalIP")
+        .flag("requestheader-allowed-names", FRONT_PROXY_CLIENT)
+        .flag("requestheader-extra-headers-prefix", "X-Remote-Extra-")
+        .flag("requestheader-group-headers", "X-Remote-Group")
+        .flag("requestheader-username-headers", "X-Remote-User")
+        .flag("service-account-issuer", format!("https://kubernetes.default.svc.{}", spec.dns.domain))
+        .flag("service-cluster-ip-range", joined(&spec.network.service_cidrs))
+        .flag("service-node-port-range", &settings.node_port_range)
+        .flag("profiling", false)
+        // Without these, open watches hold up a restart for a minute.
+        .flag("shutdown-send-retry-after", true)
+        .flag("shutdown-watch-termination-grace-period", "5s");
+    for (certificate_flag, key_flag, name, identity) in certificates {
+        let certificate = cluster.certificate(name, identity);
+        command = command.flag(key_flag, certificate.key_path().unwrap_or_default());
+        files.push((certificate_flag, certificate));
+    }
+    let command = files.iter().fold(command, |command, (flag, file)| command.flag(flag, &file.path));
+    let unit = Unit::daemon(API_SERVER, "Kubernetes API server", &command.extra(&settings.extra_args))
+        .unit("After", ETCD);
+    Service::new(unit, Tier::ControlPlane)
+        .reading(files.into_iter().map(|(_, file)| file))
+        .running([program])
+        .after(&[ETCD])
+        .probed(Probe::api(spec))
+}
+
+fn controller_manager(cluster: &Cluster, facts: &Facts) -> Service {
+    let spec = cluster.spec;
+    let [signer, signer_key] = cluster.signer(Authority::Cluster);
+    let account_key = service_account_key(cluster);
+    let flags = &spec.kubernetes.controller_manager.extra_args;
+    let service = controller(cluster, facts, CONTROLLER_MANAGER, 10257, flags, |command| {
+        let command = command
+            .flag("allocate-node-cidrs", true)
+            .flag("cluster-cidr", joined(&spec.network.pod_cidrs))
+            .flag("service-cluster-ip-range", joined(&spec.network.service_cidrs))
+            .flag("cluster-signing-cert-file", &signer.path)
+            .flag("cluster-signing-key-file", &signer_key.path)
+            .flag("cluster-signing-duration", format!("{}h", spec.certificates.validity_days * 24))
+            .flag("root-ca-file", paths::CLUSTER_CA)
+            .flag("service-account-private-key-file", &account_key.path)
+            .flag("use-service-account-credentials", true)
+            // Each controller asks for its account and token at the start, which the default of 20 drags out.
+            .flag("kube-api-qps", 100)
+            .flag("kube-api-burst", 200);
+        spec.network.pod_cidrs.iter().fold(command, |command, range| {
+            let flag = if range.is_ipv4() { "node-cidr-mask-size-ipv4" } else { "node-cidr-mask-size-ipv6" };
+            command.flag(flag, spec.network.node_prefix_in(range))
+        })
+    });
+    service.reading([signer, signer_key, account_key])
+}
+
+/// What the controller manager and the scheduler have in common.
+fn controller(
+    cluster: &Cluster,
+    facts: &Facts,
+    unit: &str,
+    port: u16,
+    extra: &Flags,
+    own_flags: impl FnOnce(CommandLine) -> CommandLine,
+) -> Service {
+    let name = unit.trim_end_matches(".service");
+    let short_name = name.trim_start_matches("kube-");
+    let program = cluster.program(name, facts);
+    let certificate =
+        cluster.certificate(short_name, Identity::client(Authority::Cluster, format!("system:{name}")));
+    let kubeconfig = cluster.kubeconfig(short_name, &certificate);
+    let command = CommandLine::new(program.program(name))
+        .flag("kubeconfig", &kubeconfig.path)
+        .flag("authentication-kubeconfig", &kubeconfig.path)
+        .flag("authorization-kubeconfig", &kubeconfig.path)
+        .flag("bind-address", "127.0.0.1")
+        .flag("profiling", false)
+        .flag_if_set("feature-gates", feature_gates(cluster));
+    let command = own_flags(command).extra(extra);
+    let probe = Probe { port: command.port("secure-port", port), path: "/healthz", tls: Tls::SelfSigned };
+    let description = format!("Kubernetes {}", short_name.replace('-', " "));
+    Service::new(Unit::daemon(unit, &description, &command).unit("After", API_SERVER), Tier::ControlPlane)
+        .reading([cluster.trust(Authority::Cluster), certificate, kubeconfig])
+        .running([program])
+        .after(&[API_SERVER])
+        .probed(probe)
+}

@@ -1,0 +1,102 @@
+//! etcd, and its regular snapshots.
+
+use keelson_pki::{Authority, Identity, Usage};
+use keelson_spec::{Host, Spec};
+
+use super::{ETCD, tool_link};
+use crate::cluster::https;
+use crate::step::script;
+use crate::unit::{CommandLine, Unit};
+use crate::{Cluster, Facts, File, Probe, Script, Service, Tier, Wanted, paths};
+
+/// Lets a member without data start once. Without it, one that lost its disk would found an empty cluster.
+const FIRST_START: &str = "/run/keelson/etcd-first-start";
+const SNAPSHOTS: &str = "Snapshots of etcd";
+
+pub fn peer_url(spec: &Spec, host: &Host) -> String {
+    https(host.address, spec.etcd.peer_port.0)
+}
+
+pub fn client_url(spec: &Spec, host: &Host) -> String {
+    https(host.address, spec.etcd.client_port.0)
+}
+
+pub fn local_url(spec: &Spec) -> String {
+    https([127, 0, 0, 1].into(), spec.etcd.client_port.0)
+}
+
+/// The members are not in the unit, so a change to them restarts nobody.
+pub fn first_start(cluster: &Cluster, members: &str, is_founding: bool) -> File {
+    let lines = [
+        format!("ETCD_INITIAL_CLUSTER={members}"),
+        format!("ETCD_INITIAL_CLUSTER_STATE={}", if is_founding { "new" } else { "existing" }),
+        format!("ETCD_INITIAL_CLUSTER_TOKEN={}", cluster.keyring.cluster_id),
+    ];
+    File::lines(FIRST_START, lines).unmanaged()
+}
+
+/// Saves a snapshot in the host's snapshot folder and prints its path.
+pub fn take_snapshot(spec: &Spec, etcdctl: &str, prefix: &str, keep: u32) -> Script {
+    script!("snapshot", [etcdctl, &local_url(spec), &spec.etcd.snapshots.folder, prefix, &keep.to_string()])
+}
+
+pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
+    let spec = cluster.spec;
+    let program = cluster.program("etcd", facts);
+    let names = [host.name.to_string(), host.address.to_string(), "localhost".into(), "127.0.0.1".into()];
+    let identity = Identity::client(Authority::Etcd, host.name.as_str()).serving(Usage::Both, names);
+    let [server, peer] = ["etcd/server", "etcd/peer"].map(|name| cluster.certificate(name, identity.clone()));
+    let trust = cluster.trust(Authority::Etcd);
+
+    let mut command = CommandLine::new(program.program("etcd"))
+        .flag("name", host.member_name())
+        .flag("data-dir", &spec.etcd.data_folder)
+        .flag("listen-client-urls", format!("{},{}", local_url(spec), client_url(spec, host)))
+        .flag("advertise-client-urls", client_url(spec, host))
+        .flag("listen-peer-urls", peer_url(spec, host))
+        .flag("initial-advertise-peer-urls", peer_url(spec, host))
+        .flag("snapshot-count", 10_000);
+    for (prefix, certificate) in [("", &server), ("peer-", &peer)] {
+        command = command
+            .flag(&format!("{prefix}cert-file"), &certificate.path)
+            .flag(&format!("{prefix}key-file"), certificate.key_path().unwrap_or_default())
+            .flag(&format!("{prefix}trusted-ca-file"), &trust.path)
+            .flag(&format!("{prefix}client-cert-auth"), true);
+    }
+    command = match program.version.minor {
+        5 => command
+            .flag("experimental-initial-corrupt-check", true)
+            .flag("experimental-watch-progress-notify-interval", "5s"),
+        _ => command
+            .flag("feature-gates", "InitialCorruptCheck=true")
+            .flag("watch-progress-notify-interval", "5s"),
+    };
+    let unit = Unit::daemon(ETCD, "etcd", &command.extra(&spec.etcd.extra_args))
+        .unit("RequiresMountsFor", spec.etcd.data_folder.as_str())
+        .set("EnvironmentFile", format!("-{FIRST_START}"))
+        .exec(
+            "ExecStartPre",
+            &CommandLine::new("/usr/bin/test").words(["-d", &paths::etcd_log(spec), "-o", "-f", FIRST_START]),
+        )
+        .exec("ExecStartPost", &CommandLine::new("/bin/rm").words(["-f", FIRST_START]));
+    let mut service = Service::new(unit, Tier::Etcd).reading([trust, server, peer]).probed(Probe::etcd(spec));
+    service.ports.push(spec.etcd.peer_port.0);
+
+    let client = Identity::client(Authority::Etcd, "kube-etcd-healthcheck-client");
+    wanted
+        .files
+        .extend([cluster.certificate("etcd/healthcheck-client", client), tool_link(&program, "etcdctl")]);
+    let snapshots = &spec.etcd.snapshots;
+    if snapshots.keep > 0 {
+        let snapshot = take_snapshot(spec, &program.program("etcdctl"), "regular", snapshots.keep);
+        let script = File::script(snapshot.name, snapshot.text);
+        let job = Unit::job(
+            "keelson-snapshot.service",
+            SNAPSHOTS,
+            &CommandLine::script(&script).words(snapshot.arguments),
+        );
+        let timer = Unit::timer("keelson-snapshot.timer", SNAPSHOTS, &snapshots.schedule);
+        wanted.services.push(Service::harmless(timer, Tier::Host).reading([job.file(), script]));
+    }
+    wanted.services.push(service.running([program]));
+}

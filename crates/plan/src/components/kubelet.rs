@@ -1,0 +1,103 @@
+//! The kubelet.
+
+use keelson_pki::{Authority, Identity, Usage};
+use keelson_spec::{Host, Swap};
+use serde_json::json;
+
+use super::{API_SERVER, BALANCER, CONTAINERD, KUBELET, SYSTEM, dns};
+use crate::record::joined;
+use crate::unit::{CommandLine, Unit};
+use crate::wanted::merge;
+use crate::{Cluster, Credential, Facts, File, Form, Probe, Service, Tier, Tls, Wanted, paths};
+
+/// The node's client certificate, which kube-proxy uses too.
+pub fn identity(cluster: &Cluster, host: &Host) -> File {
+    let identity =
+        Identity::client(Authority::Cluster, format!("system:node:{}", host.name)).in_group("system:nodes");
+    let mut credential = cluster.credential(identity, Form::Linked);
+    if cluster.spec.certificates.auto_renew {
+        // The kubelet renews it by itself with 10 to 30 percent left.
+        credential.due_percent = 8;
+    }
+    credential.at(paths::KUBELET_IDENTITY).unmanaged()
+}
+
+/// The node's addresses, in the order of the cluster's IP families.
+pub fn node_addresses(cluster: &Cluster, host: &Host) -> Vec<std::net::IpAddr> {
+    let families = cluster.spec.network.pod_cidrs.iter().map(|range| range.is_ipv4());
+    families.filter_map(|is_ipv4| host.addresses().find(|address| address.is_ipv4() == is_ipv4)).collect()
+}
+
+pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
+    let spec = cluster.spec;
+    let program = cluster.program("kubelet", facts);
+    let identity = identity(cluster, host);
+    let kubeconfig = cluster.kubeconfig("kubelet", &identity);
+    let names = host.addresses().map(|address| address.to_string()).chain([host.name.to_string()]);
+    let serving = Identity::client(Authority::Cluster, host.name.as_str()).serving(Usage::Server, names);
+    // Nothing on a worker could renew it, and it grants nothing, so it lasts as long as the authority.
+    let serving = Credential { days: 3650, ..cluster.credential(serving, Form::Pair) }
+        .at("/var/lib/kubelet/pki/kubelet.crt");
+    let (resolvers, resolver_file) = dns::resolvers(cluster, facts);
+
+    let mut config = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": false},
+            "webhook": {"enabled": true},
+            "x509": {"clientCAFile": paths::CLUSTER_CA},
+        },
+        "authorization": {"mode": "Webhook"},
+        "cgroupDriver": "systemd",
+        "clusterDNS": [spec.dns_address()],
+        "clusterDomain": spec.dns.domain,
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "failSwapOn": spec.system.swap == Swap::Disable,
+        "resolvConf": resolvers,
+        "rotateCertificates": spec.certificates.auto_renew,
+        "staticPodPath": "/etc/kubernetes/manifests",
+        "tlsCertFile": serving.path,
+        "tlsPrivateKeyFile": serving.key_path(),
+    });
+    if !spec.kubernetes.feature_gates.is_empty() {
+        config["featureGates"] = json!(spec.kubernetes.feature_gates);
+    }
+    let mut command = CommandLine::new(program.program("kubelet"))
+        .flag("config", "/var/lib/kubelet/config.yaml")
+        .flag("kubeconfig", &kubeconfig.path)
+        .flag("hostname-override", &host.name)
+        .flag("node-ip", joined(node_addresses(cluster, host)));
+    for settings in [&spec.kubelet, &host.kubelet] {
+        if let Some(most) = settings.max_pods {
+            config["maxPods"] = most.into();
+        }
+        for (field, reserved) in
+            [("kubeReserved", &settings.kube_reserved), ("systemReserved", &settings.system_reserved)]
+        {
+            for (resource, amount) in reserved {
+                config[field][resource.as_str()] = amount.as_str().into();
+            }
+        }
+        merge(&mut config, &settings.config);
+        command = command.extra(&settings.extra_args);
+    }
+
+    let port = |field: &str, default| {
+        config[field].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(default)
+    };
+    let health_port = command.port("healthz-port", port("healthzPort", 10248));
+    let unit = Unit::daemon(KUBELET, "Kubernetes kubelet", &command)
+        .unit("After", format!("{SYSTEM} {CONTAINERD} {BALANCER}"));
+    let mut service = Service::new(unit, Tier::Node)
+        .reading([File::yaml("/var/lib/kubelet/config.yaml", &config), kubeconfig, identity, serving])
+        .reading([cluster.trust(Authority::Cluster)])
+        .reading(resolver_file)
+        .running([program])
+        .after(&[SYSTEM, CONTAINERD, BALANCER, API_SERVER]);
+    service.ports.push(command.port("port", port("port", 10250)));
+    if health_port != 0 {
+        service = service.probed(Probe { port: health_port, path: "/healthz", tls: Tls::None });
+    }
+    wanted.services.push(service);
+}

@@ -1,0 +1,75 @@
+//! One module to a component. Each adds what its hosts, or the API, should hold.
+
+mod access;
+mod balancer;
+pub mod control_plane;
+pub mod dns;
+pub mod etcd;
+mod kubelet;
+mod proxy;
+mod renewal;
+mod runtime;
+pub mod system;
+
+use keelson_problem::Problems;
+use keelson_spec::{Host, Role};
+
+pub use kubelet::node_addresses;
+
+use crate::objects::Group;
+use crate::{Cluster, Facts, File, Wanted, network};
+
+pub const SYSTEM: &str = "keelson-system.service";
+pub const ETCD: &str = "etcd.service";
+pub const API_SERVER: &str = "kube-apiserver.service";
+pub const CONTROLLER_MANAGER: &str = "kube-controller-manager.service";
+pub const SCHEDULER: &str = "kube-scheduler.service";
+pub const BALANCER: &str = "keelson-balancer.service";
+pub const CONTAINERD: &str = "containerd.service";
+pub const KUBELET: &str = "kubelet.service";
+pub const KUBE_PROXY: &str = "kube-proxy.service";
+
+/// The group of objects without which nodes cannot work.
+pub const CORE: &str = "core";
+
+pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
+    let mut wanted = Wanted::default();
+    system::add(cluster, host, facts, &mut wanted);
+    if host.has(Role::Etcd) {
+        etcd::add(cluster, host, facts, &mut wanted);
+    }
+    if host.has(Role::ControlPlane) {
+        control_plane::add(cluster, host, facts, &mut wanted);
+    } else if host.has(Role::Worker) {
+        balancer::add(cluster, &mut wanted);
+    }
+    renewal::add(cluster, host, &mut wanted);
+    if host.is_node() {
+        network::add(cluster, host, facts, &mut wanted);
+        runtime::add(cluster, facts, &mut wanted);
+        dns::add(cluster, &mut wanted);
+        kubelet::add(cluster, host, facts, &mut wanted);
+        proxy::add(cluster, host, facts, &mut wanted);
+    }
+    wanted.services.sort_by_key(|service| service.tier);
+    wanted
+}
+
+pub fn groups(cluster: &Cluster) -> Result<Vec<Group>, Problems> {
+    let mut groups = vec![access::core()];
+    groups.extend(network::groups(cluster)?);
+    groups.extend(dns::group(cluster));
+    groups.extend(access::from_spec(cluster.spec));
+    Ok(groups)
+}
+
+/// Puts a program on people's path.
+fn tool_link(program: &keelson_artifacts::File, name: &str) -> File {
+    File::link(format!("/usr/local/bin/{name}"), program.program(name))
+}
+
+fn feature_gates(cluster: &Cluster) -> String {
+    crate::record::joined(
+        cluster.spec.kubernetes.feature_gates.iter().map(|(gate, on)| format!("{gate}={on}")),
+    )
+}

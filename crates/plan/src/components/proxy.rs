@@ -1,0 +1,52 @@
+//! kube-proxy.
+
+use keelson_pki::Authority;
+use keelson_spec::{Host, ProxyMode};
+use serde_json::json;
+
+use super::{API_SERVER, BALANCER, KUBE_PROXY, SYSTEM, kubelet};
+use crate::record::joined;
+use crate::unit::{CommandLine, Unit};
+use crate::wanted::merge;
+use crate::{Cluster, Facts, File, Probe, Service, Tier, Tls, Wanted};
+
+pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
+    let (spec, settings) = (cluster.spec, &cluster.spec.kube_proxy);
+    if settings.mode == ProxyMode::None {
+        return;
+    }
+    let program = cluster.program("kube-proxy", facts);
+    // The kubelet keeps this certificate fresh, which nothing would do for one of kube-proxy's own.
+    let identity = kubelet::identity(cluster, host);
+    let kubeconfig = cluster.kubeconfig("kube-proxy", &identity);
+    let mut config = json!({
+        "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+        "kind": "KubeProxyConfiguration",
+        "clientConnection": {"kubeconfig": kubeconfig.path},
+        "clusterCIDR": joined(&spec.network.pod_cidrs),
+        "hostnameOverride": host.name,
+        "mode": settings.mode,
+    });
+    if !spec.kubernetes.feature_gates.is_empty() {
+        config["featureGates"] = json!(spec.kubernetes.feature_gates);
+    }
+    merge(&mut config, &settings.config);
+    let port = |field: &str, default| {
+        config[field].as_str().and_then(|address| address.rsplit_once(':')?.1.parse().ok()).unwrap_or(default)
+    };
+    let probe = Probe { port: port("healthzBindAddress", 10256), path: "/livez", tls: Tls::None };
+    let metrics_port = port("metricsBindAddress", 10249);
+    let config = File::yaml("/etc/kubernetes/kube-proxy.yaml", &config);
+    let command = CommandLine::new(program.program("kube-proxy"))
+        .flag("config", &config.path)
+        .extra(&settings.extra_args);
+    let unit = Unit::daemon(KUBE_PROXY, "Kubernetes network proxy", &command)
+        .unit("After", format!("{SYSTEM} {BALANCER}"));
+    let mut service = Service::new(unit, Tier::Node)
+        .reading([config, kubeconfig, identity, cluster.trust(Authority::Cluster)])
+        .running([program])
+        .after(&[SYSTEM, BALANCER, API_SERVER])
+        .probed(probe);
+    service.ports.push(metrics_port);
+    wanted.services.push(service);
+}

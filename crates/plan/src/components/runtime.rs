@@ -1,0 +1,99 @@
+//! containerd, runc and the CNI plugins.
+
+use serde_json::json;
+
+use super::{CONTAINERD, SYSTEM, tool_link};
+use crate::record::joined;
+use crate::unit::{CommandLine, Unit};
+use crate::wanted::{NOTICE, merge};
+use crate::{Cluster, Facts, File, Service, Tier, Wanted, paths};
+
+const CNI_PLUGINS: &str = "keelson-cni-plugins.service";
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn add(cluster: &Cluster, facts: &Facts, wanted: &mut Wanted) {
+    let [containerd, runc, plugins] =
+        ["containerd", "runc", "cni-plugins"].map(|name| cluster.program(name, facts));
+
+    // Copies, since network plugins install their own programs into the same folder.
+    let copy = CommandLine::new("/bin/cp").words([
+        "-ruT",
+        "--remove-destination",
+        &plugins.folder(),
+        "/opt/cni/bin",
+    ]);
+    let unit = Unit::setup(CNI_PLUGINS, "CNI plugins", &copy).exec(
+        "ExecStartPre",
+        &CommandLine::new("/bin/mkdir").words(["-p", "/opt/cni", "/etc/kubernetes/manifests"]),
+    );
+    wanted.services.push(Service::harmless(unit, Tier::NodeSetup).running([plugins]));
+
+    // Containers outlive an upgrade, and must still find runc after it.
+    let runc_link = File::link(format!("{}/bin/runc", paths::PROGRAMS), runc.program("runc"));
+    let config = config(cluster, facts, &containerd, &runc_link.path);
+    let proxy = proxy_environment(cluster);
+    let command = CommandLine::new(containerd.program("containerd")).flag("config", &config.path);
+    let mut unit = Unit::daemon(CONTAINERD, "containerd", &command)
+        .unit("After", SYSTEM)
+        .unit("RequiresMountsFor", cluster.spec.containerd.data_folder.as_str())
+        .set("Type", "notify")
+        .set("Delegate", "yes")
+        .set("KillMode", "process")
+        .set("TasksMax", "infinity")
+        .set("OOMScoreAdjust", "-999")
+        .environment("PATH", &format!("{}:{SYSTEM_PATH}", containerd.folder()));
+    if let Some(proxy) = &proxy {
+        unit = unit.set("EnvironmentFile", &proxy.path);
+    }
+    wanted.files.push(tool_link(&containerd, "ctr"));
+    wanted.images.push(cluster.catalogue.image("pause"));
+    wanted
+        .images
+        .extend(cluster.spec.artifacts.images.iter().map(|image| cluster.catalogue.own_image(image, None)));
+    let service = Service::new(unit, Tier::NodeSetup).reading([config, runc_link]).reading(proxy);
+    wanted.services.push(service.running([containerd, runc]).after(&[SYSTEM, CNI_PLUGINS]));
+}
+
+fn config(cluster: &Cluster, facts: &Facts, containerd: &keelson_artifacts::File, runc: &str) -> File {
+    let settings = &cluster.spec.containerd;
+    let pause = cluster.catalogue.image("pause").reference;
+    let runtimes = json!({"runtimes": {"runc": {
+        "runtime_type": "io.containerd.runc.v2",
+        "options": {"BinaryName": runc, "SystemdCgroup": true},
+    }}});
+    let registry = json!({"config_path": "/etc/containerd/certs.d"});
+    let mut config = match containerd.version.major {
+        1 => json!({"version": 2, "root": settings.data_folder, "plugins": {"io.containerd.grpc.v1.cri": {
+            "sandbox_image": pause,
+            "restrict_oom_score_adj": facts.is_confined,
+            "containerd": runtimes,
+            "cni": {"bin_dir": "/opt/cni/bin"},
+            "registry": registry,
+        }}}),
+        _ => json!({"version": 3, "root": settings.data_folder, "plugins": {
+            "io.containerd.cri.v1.images": {"pinned_images": {"sandbox": pause}, "registry": registry},
+            "io.containerd.cri.v1.runtime": {"restrict_oom_score_adj": facts.is_confined, "containerd": runtimes},
+        }}),
+    };
+    merge(&mut config, &settings.config);
+    let text = toml::to_string(&config).unwrap_or_else(|error| format!("cannot be TOML: {error}"));
+    File::text("/etc/containerd/config.toml", format!("{NOTICE}{text}"))
+}
+
+/// Names ranges and no hosts, so that adding a host restarts nothing.
+fn proxy_environment(cluster: &Cluster) -> Option<File> {
+    let (spec, proxy) = (cluster.spec, &cluster.spec.proxy);
+    proxy.http.as_ref().or(proxy.https.as_ref())?;
+    let own = ["localhost".into(), "127.0.0.1".into(), ".svc".into(), format!(".{}", spec.dns.domain)];
+    let ranges = spec.network.pod_cidrs.iter().chain(&spec.network.service_cidrs).map(ToString::to_string);
+    let bypass = joined(own.into_iter().chain(ranges).chain(proxy.no_proxy.iter().map(ToString::to_string)));
+    let proxies = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https)];
+    let variables = proxies.into_iter().filter_map(|(name, url)| Some((name, url.as_ref()?.expose())));
+    let line = |(name, value): (&str, &str)| {
+        format!("{name}=\"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\""))
+    };
+    let text: String = variables.chain([("NO_PROXY", bypass.as_str())]).map(line).collect();
+    let has_login = proxies.iter().any(|(_, url)| url.as_ref().is_some_and(|url| url.has_login()));
+    let path = format!("{}/proxy.env", paths::CONFIG);
+    Some(if has_login { File::secret(path, text) } else { File::text(path, text) })
+}

@@ -1,0 +1,141 @@
+//! The operating system: packages, kernel modules, sysctls, swap and /etc/hosts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelson_spec::{Host, ProxyMode, Role, Spec, Swap};
+
+use super::SYSTEM;
+use crate::step::script;
+use crate::survey::PACKAGE_MANAGERS;
+use crate::unit::{CommandLine, Unit};
+use crate::{Action, Cluster, Facts, File, Service, Step, Tier, Wanted, network, paths};
+
+/// Present when systemd runs the host.
+pub const SYSTEMD: &str = "/run/systemd/system";
+
+const BLOCK_START: &str = "# Keelson's entries start";
+const BLOCK_END: &str = "# Keelson's entries end";
+
+/// The commands that the host's services call.
+pub fn commands(spec: &Spec, host: &Host) -> BTreeSet<&'static str> {
+    let mut commands = BTreeSet::new();
+    if host.is_node() {
+        commands.insert("iptables");
+        commands.extend(match spec.kube_proxy.mode {
+            ProxyMode::Nftables => Some("nft"),
+            ProxyMode::Ipvs => Some("ipset"),
+            ProxyMode::Iptables | ProxyMode::None => None,
+        });
+        commands.extend((!host.has(Role::ControlPlane)).then_some("haproxy"));
+        commands.extend(network::commands(spec, host));
+    }
+    commands.extend(super::renewal::runs_on(spec, host).then_some("openssl"));
+    commands
+}
+
+pub fn modules(spec: &Spec, host: &Host) -> Vec<String> {
+    let mut modules = Vec::new();
+    if host.is_node() {
+        modules.extend(["overlay", "br_netfilter"]);
+        if spec.kube_proxy.mode == ProxyMode::Ipvs {
+            modules.extend(["ip_vs", "nf_conntrack"]);
+        }
+    }
+    modules
+        .into_iter()
+        .chain(spec.system.modules.iter().map(|module| module.as_str()))
+        .map(Into::into)
+        .collect()
+}
+
+pub fn sysctls(spec: &Spec, host: &Host) -> BTreeMap<String, String> {
+    let families =
+        spec.network.pod_cidrs.iter().filter(|_| host.is_node()).flat_map(|range| match range.is_ipv4() {
+            true => ["net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables"],
+            false => ["net.ipv6.conf.all.forwarding", "net.bridge.bridge-nf-call-ip6tables"],
+        });
+    let users = spec.system.sysctls.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+    families.map(|name| (name.to_owned(), "1".to_owned())).chain(users).collect()
+}
+
+pub fn missing_packages(spec: &Spec, host: &Host, facts: &Facts) -> BTreeSet<String> {
+    let commands = commands(spec, host).into_iter().filter(|command| !facts.commands.contains(*command));
+    let for_commands = commands.map(|command| if command == "nft" { "nftables" } else { command });
+    let users =
+        spec.system.packages.iter().map(|name| name.as_str()).filter(|name| !facts.packages.contains(*name));
+    for_commands.chain(users).map(Into::into).collect()
+}
+
+pub fn package_manager(facts: &Facts) -> Option<&'static str> {
+    PACKAGE_MANAGERS.into_iter().find(|manager| facts.commands.contains(*manager))
+}
+
+pub fn install_packages(spec: &Spec, host: &Host, facts: &Facts) -> Option<Step> {
+    let packages: Vec<_> = missing_packages(spec, host, facts).into_iter().collect();
+    let manager = package_manager(facts).filter(|_| !packages.is_empty())?;
+    let proxies =
+        [&spec.proxy.http, &spec.proxy.https].map(|proxy| proxy.as_ref().map_or("", |url| url.expose()));
+    let bypass = crate::record::joined(&spec.proxy.no_proxy);
+    let arguments =
+        [manager, proxies[0], proxies[1], &bypass].into_iter().chain(packages.iter().map(String::as_str));
+    let title = format!("install {}", packages.join(", "));
+    Some(Step::on(&host.name, title, Action::Run(script!("packages", arguments))))
+}
+
+pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
+    let spec = cluster.spec;
+    wanted.files.extend(hosts_file(spec, host, facts));
+    let (modules, sysctls) = (modules(spec, host), sysctls(spec, host));
+    if modules.is_empty() && sysctls.is_empty() {
+        return;
+    }
+    let disables_swap = host.is_node() && spec.system.swap == Swap::Disable;
+    let script = File::script("system", include_str!("../scripts/system.sh"));
+    let settings = sysctls.iter().map(|(name, value)| format!("{name} = {value}"));
+    let settings = File::lines("/etc/sysctl.d/99-keelson.conf", settings);
+    let swap = if disables_swap { "disable" } else { "keep" };
+    let command = CommandLine::script(&script).words([&settings.path, swap]).words(modules);
+    let unit = Unit::setup(SYSTEM, "Kernel settings for Kubernetes", &command).unit("After", "swap.target");
+    let differs = |name: &String, value: &str| {
+        facts.sysctls.get(name).is_some_and(|live| !live.split_whitespace().eq(value.split_whitespace()))
+    };
+    let drift = (sysctls.iter().find(|(name, value)| differs(name, value)))
+        .map(|(name, value)| format!("{name} is no longer {value}"))
+        .or((disables_swap && facts.has_swap).then(|| "swap is on".into()));
+    wanted
+        .services
+        .push(Service { drift, ..Service::harmless(unit, Tier::Host).reading([script, settings]) });
+}
+
+/// The host's own file with Keelson's block at its end. The block names the host itself, so that no service
+/// waits for DNS at its start, and no other node, so that adding one changes nothing here.
+fn hosts_file(spec: &Spec, host: &Host, facts: &Facts) -> Option<File> {
+    let current = facts.text(paths::HOSTS).unwrap_or_default();
+    let kept = without_block(current);
+    let is_listed = |name: &str| {
+        kept.lines()
+            .any(|line| line.split('#').next().unwrap_or("").split_whitespace().any(|word| word == name))
+    };
+    let own_names: BTreeSet<&str> = [host.name.as_str(), &facts.hostname].into_iter().collect();
+    let own_names: Vec<_> =
+        own_names.into_iter().filter(|name| !name.is_empty() && !is_listed(name)).collect();
+    let own = (!own_names.is_empty()).then(|| format!("{} {}\n", host.address, own_names.join(" ")));
+    let users = spec.system.hosts_entries.iter().map(|entry| {
+        entry.names.iter().fold(entry.address.to_string(), |line, name| line + " " + name) + "\n"
+    });
+    let block: String = users.chain(own).collect();
+    let text = if block.is_empty() { kept } else { format!("{kept}{BLOCK_START}\n{block}{BLOCK_END}\n") };
+    // Lines that others append after the block are no reason to rewrite the file.
+    let is_current = match block.is_empty() {
+        true => !current.contains(BLOCK_START),
+        false => current.contains(&format!("{BLOCK_START}\n{block}{BLOCK_END}\n")),
+    };
+    (!is_current).then(|| File::text(paths::HOSTS, text).unmanaged())
+}
+
+pub fn without_block(text: &str) -> String {
+    let around =
+        text.split_once(BLOCK_START).and_then(|(before, rest)| Some((before, rest.split_once(BLOCK_END)?.1)));
+    let (before, after) = around.unwrap_or((text, ""));
+    before.lines().chain(after.lines().skip(1)).flat_map(|line| [line, "\n"]).collect()
+}

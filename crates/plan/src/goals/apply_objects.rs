@@ -1,0 +1,114 @@
+//! Steps that apply, await and prune groups of objects.
+
+use keelson_problem::Problems;
+use serde_json::Value;
+
+use super::host_steps::Builder;
+use crate::components::CORE;
+use crate::objects::{self, Group};
+use crate::{Action, ApiState, Cluster, Edit, EditKind, Step, StepId, nodes};
+
+struct Pending {
+    /// None if the API holds the group as wanted.
+    step: Option<Step>,
+    is_early: bool,
+    /// Each workload's path, and whether it is rolled out now.
+    workloads: Vec<(String, bool)>,
+}
+
+/// How the API differs from what it should hold.
+pub struct Objects {
+    groups: std::cell::RefCell<Vec<(Pending, Option<StepId>)>>,
+}
+
+impl Objects {
+    /// Objects belong to the control plane, so a limit that leaves all of it out leaves them too.
+    pub fn new(cluster: &Cluster) -> Result<Self, Problems> {
+        let api = cluster.api().filter(|_| cluster.control_planes.iter().any(|host| cluster.may_write(host)));
+        let Some(api) = api else { return Ok(Self { groups: Vec::new().into() }) };
+        let mut groups = cluster.groups()?;
+        let ledger = objects::ledger(api);
+        let dropped: Vec<_> =
+            ledger.keys().filter(|name| groups.iter().all(|group| group.name != **name)).collect();
+        groups.extend(dropped.into_iter().map(|name| Group::new(name, Vec::new())));
+        let wanted: std::collections::HashSet<_> =
+            groups.iter().flat_map(|group| &group.objects).map(objects::path).collect();
+        let pending = groups.into_iter().map(|group| {
+            let applied = ledger.get(group.name.as_str()).map_or(&[][..], Vec::as_slice);
+            let prune =
+                applied.iter().rev().filter(|path| !wanted.contains(**path) && objects::may_prune(path));
+            (compare(api, group, applied, prune.map(ToString::to_string).collect()), None)
+        });
+        Ok(Self { groups: pending.collect::<Vec<_>>().into() })
+    }
+
+    /// Applies the groups that lack objects, which nodes may need in order to become ready.
+    pub fn apply_missing(&self, builder: &mut Builder) {
+        let servers =
+            if builder.cluster.observed.api.is_some() { Vec::new() } else { builder.api_starts.clone() };
+        for (group, applied) in self.groups.borrow_mut().iter_mut().filter(|(group, _)| group.is_early) {
+            let Some(step) = group.step.take() else { continue };
+            let is_core = matches!(&step.action, Action::Apply { group, .. } if group == CORE);
+            *applied = Some(builder.plan.add(step.needing_any(&servers).needing(builder.core)));
+            builder.core = if is_core { *applied } else { builder.core };
+        }
+    }
+
+    /// Applies the other groups one after another, once the hosts are done, since they restart pods too.
+    /// Returns the step after which every workload is rolled out.
+    pub fn apply_changed(self, builder: &mut Builder, mut previous: Option<StepId>) -> Option<StepId> {
+        let cluster = builder.cluster;
+        let is_down = |(name, node): &(&String, &Value)| {
+            !nodes::is_ready(node) && !cluster.observed.hosts.contains_key(name.as_str())
+        };
+        let excused = cluster.api().map_or(0, |api| api.nodes.iter().filter(is_down).count());
+        let nodes_added = builder.plan.join(builder.node_edits.clone());
+        let mut awaited = Vec::new();
+        for (group, early) in self.groups.into_inner() {
+            let late = group.step.map(|step| builder.plan.add(step.needing(previous).needing(builder.core)));
+            let applied = early.or(late);
+            let lagging = group
+                .workloads
+                .into_iter()
+                .filter(|(_, is_done)| !is_done || applied.or(nodes_added).is_some());
+            let waits = lagging.filter(|_| crate::network::is_installed(cluster.spec)).map(|(path, _)| {
+                let step = Step::new(
+                    format!("wait for {}", objects::short_name(&path)),
+                    Action::AwaitWorkload { path, excused },
+                );
+                builder.plan.add(step.needing(applied).needing(nodes_added).needing(previous))
+            });
+            let waits: Vec<_> = waits.collect();
+            if late.is_some() {
+                previous = builder.plan.join(waits.iter().copied().chain(late));
+            }
+            awaited.extend(waits);
+        }
+        builder.plan.join(awaited)
+    }
+}
+
+fn compare(api: &ApiState, group: Group, applied: &[&str], prune: Vec<String>) -> Pending {
+    let paths: Vec<_> = group.objects.iter().map(objects::path).collect();
+    let (mut changed, mut edits, mut workloads) = (Vec::new(), Vec::new(), Vec::new());
+    for (object, path) in group.objects.iter().zip(&paths) {
+        let (object, live) = (objects::stamped(object), api.objects.get(path));
+        if objects::is_workload(&object) {
+            workloads.push((path.clone(), live.is_some_and(|live| objects::rollout_lag(live, 0).is_none())));
+        }
+        if let Some(edit) = objects::edit(path, &object, live) {
+            edits.push(edit);
+            changed.push(object);
+        }
+    }
+    let is_early = group.name == CORE || edits.iter().any(|edit| edit.kind == EditKind::Create);
+    edits.extend(prune.iter().map(|path| Edit::new(EditKind::Delete, objects::short_name(path))));
+    let step = (!edits.is_empty() || paths != applied).then(|| {
+        let title = format!("{} {}", if paths.is_empty() { "remove" } else { "apply" }, group.name);
+        Step {
+            edits,
+            ..Step::new(title, Action::Apply { group: group.name, objects: changed, prune, paths })
+        }
+    });
+    Pending { step, is_early, workloads }
+}

@@ -1,0 +1,196 @@
+//! Making the cluster match the spec: installing, adding hosts, mending and upgrading.
+
+use keelson_problem::{Problem, Problems};
+use keelson_spec::{ProxyMode, Role};
+
+use super::apply_objects::Objects;
+use super::host_steps::{Builder, Work};
+use super::rollout;
+use crate::changes::{self, Changes};
+use crate::checks::{identity, preflight, versions};
+use crate::membership::{self, Standing};
+use crate::{
+    Action, Cluster, File, KUBELET, Plan, Record, Refusal, Step, StepId, Tier, Write, delivery, network,
+    nodes, paths,
+};
+
+pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
+    let mut plan = Plan::default();
+    let mut problems = Problems::default();
+    identity::check(cluster, &mut problems);
+    let is_upgrade = versions::check(cluster, &mut problems, &mut plan.notes);
+    check_limit(cluster, &mut problems);
+    problems.or_ok(()).map_err(Refusal::Input)?;
+    let objects = Objects::new(cluster).map_err(Refusal::Input)?;
+    let (hosts, standings) = hosts_to_change(cluster, &mut plan).map_err(Refusal::Hosts)?;
+    report_the_rest(cluster, &mut plan);
+
+    let keys = spread_keys(cluster, &mut plan);
+    let staged = delivery::stage(cluster, &hosts, &mut plan);
+    let works = hosts.into_iter().zip(staged).zip(standings);
+    let works = works
+        .map(|((changes, staged), standing)| Work::new(cluster, changes, staged, standing, keys, &mut plan));
+    // With etcd down nothing is served, so there is nothing for a slow rollout to protect.
+    let is_serving = cluster.seen().any(|(_, facts)| facts.etcd_is_healthy || facts.api_is_healthy);
+    let (disrupted, mut gentle): (Vec<_>, Vec<_>) =
+        works.partition(|work| is_serving && work.changes.is_disruptive());
+    let (control_hosts, workers): (Vec<_>, Vec<_>) = disrupted.into_iter().partition(Work::is_control_host);
+    let mut builder = Builder::new(cluster, plan);
+
+    // What is down comes up before anything that is up goes down.
+    for work in &mut gentle {
+        builder.write(work);
+        builder.start(work, Tier::Host..=Tier::Etcd);
+    }
+    for work in &mut gentle {
+        builder.start(work, Tier::ControlPlane..=Tier::NodeSetup);
+    }
+    objects.apply_missing(&mut builder);
+    let waits_for_upgrade =
+        |work: &Work| is_upgrade && !work.is_control_host() && work.changes.verb(KUBELET).is_some();
+    for work in gentle.iter_mut().filter(|work| !waits_for_upgrade(work)) {
+        builder.finish_node(work);
+    }
+
+    let mut start = builder.mended.clone();
+    if is_upgrade {
+        let all = gentle.iter().chain(&control_hosts).chain(&workers);
+        start.extend(all.flat_map(|work| work.staged.values()));
+        start = rollout::snapshot(&mut builder, start);
+    }
+    let (control_hosts, upgraded) =
+        rollout::one_at_a_time(&mut builder, control_hosts, start).map_err(Refusal::Hosts)?;
+    for work in gentle.iter_mut().filter(|work| waits_for_upgrade(work)) {
+        work.prerequisites.extend(upgraded);
+        builder.finish_node(work);
+    }
+    let (workers, rolled) = rollout::in_batches(&mut builder, workers, upgraded);
+    let awaited = objects.apply_changed(&mut builder, rolled);
+    for work in gentle.iter().chain(&control_hosts).chain(&workers) {
+        verify(&mut builder, work, awaited);
+    }
+    Ok(builder.plan)
+}
+
+/// A cluster is founded by all of its first members together.
+fn check_limit(cluster: &Cluster, problems: &mut Problems) {
+    let mut founders =
+        cluster.control_planes.iter().chain(&cluster.etcd_hosts).filter(|_| !cluster.is_founded);
+    if let Some(host) = founders.find(|host| !cluster.may_write(host)) {
+        let message = format!(
+            "a new cluster needs all of its control planes and etcd members, and {} is left out",
+            host.name
+        );
+        problems.push(Problem::new(message).hint("check that it answers and is inside --limit"));
+    }
+}
+
+type Hosts<'a> = (Vec<Changes<'a>>, Vec<Option<Standing>>);
+
+fn hosts_to_change<'a>(cluster: &Cluster<'a>, plan: &mut Plan) -> Result<Hosts<'a>, Problems> {
+    let mut problems = Problems::default();
+    let (mut hosts, mut standings) = (Vec::new(), Vec::new());
+    if cluster.api().is_none() {
+        plan.sequel = Some("the API does not answer, so nodes and objects are planned once it does".into());
+    }
+    for (host, facts) in cluster.seen() {
+        if facts.paths.contains(paths::RESTORING) {
+            let message = format!("a restore stopped half-way on {}", host.name);
+            problems.push(Problem::new(message).hint("run `keelson restore` again"));
+        }
+        let is_control_host = host.has(Role::ControlPlane) || host.has(Role::Etcd);
+        if !cluster.may_write(host) || (cluster.api().is_none() && !is_control_host) {
+            continue;
+        }
+        match host.has(Role::Etcd).then(|| membership::standing(cluster, host, facts)).transpose() {
+            Err(problem) => problems.push(problem),
+            Ok(Some(Standing::Unknown)) => {
+                plan.sequel = Some(format!("{} is planned once etcd answers", host.name))
+            }
+            Ok(standing) => {
+                hosts.push(Changes::new(cluster, host, facts));
+                standings.push(standing);
+            }
+        }
+    }
+    preflight::check(cluster, &hosts, &mut problems);
+    problems.or_ok((hosts, standings))
+}
+
+fn report_the_rest(cluster: &Cluster, plan: &mut Plan) {
+    for (name, cause) in &cluster.observed.unreachable {
+        let problem = Problem::new(format!("cannot reach {name}: {cause}"));
+        match cluster.limit.is_none_or(|limit| limit.contains(name)) {
+            true => plan.left_out.push(
+                problem.hint(format!("it is left as it is; if it is gone for good, `keelson remove {name}`")),
+            ),
+            false => plan.notes.push(problem),
+        }
+    }
+    let listed: std::collections::HashSet<_> =
+        cluster.spec.hosts.iter().map(|host| host.name.as_str()).collect();
+    let nodes = cluster
+        .api()
+        .into_iter()
+        .flat_map(|api| api.nodes.keys())
+        .filter(|name| !listed.contains(name.as_str()));
+    let is_listed = |member: &&crate::Member| {
+        cluster.etcd_hosts.iter().any(|host| membership::member_of(cluster, host) == Some(member))
+    };
+    let members = cluster
+        .observed
+        .members
+        .iter()
+        .flatten()
+        .filter(|member| !is_listed(member))
+        .map(|member| &member.name);
+    for name in nodes.chain(members).collect::<std::collections::BTreeSet<_>>() {
+        let message = format!("{name} is in the cluster but not in the inventory, and stays as it is");
+        plan.notes.push(Problem::new(message).hint(format!("take it out with `keelson remove {name}`")));
+    }
+    if let Some(phase) = cluster.keyring.rotation {
+        plan.notes.push(Problem::new(format!("a rotation is in its phase to {phase}")));
+    }
+}
+
+/// Every control plane gets the keyring before any host gets what is made from it.
+pub(super) fn spread_keys(cluster: &Cluster, plan: &mut Plan) -> Option<StepId> {
+    let keyring = File::secret(paths::KEYRING, cluster.keyring.to_json()).unmanaged();
+    let mut steps = Vec::new();
+    for host in cluster.control_planes.iter().filter(|host| cluster.may_write(host)) {
+        if let Some(edit) = changes::edit(cluster, &cluster.observed.hosts[&host.name], &keyring) {
+            let write =
+                Write { files: vec![keyring.clone(), Record::wanted(cluster, host)], ..Write::default() };
+            steps.push(plan.add(Step {
+                edits: vec![edit],
+                ..Step::on(&host.name, "store the cluster's keys", Action::Write(write))
+            }));
+        }
+    }
+    plan.join(steps)
+}
+
+/// A node that was not ready becomes so, and then reaches DNS through its Service and the pod network.
+fn verify(builder: &mut Builder, work: &Work, workloads: Option<StepId>) {
+    let (cluster, host) = (builder.cluster, work.changes.host);
+    let spec = cluster.spec;
+    if !host.is_node() || cluster.api().is_none() || !network::is_installed(spec) {
+        return;
+    }
+    if cluster.node(&host.name).is_some_and(nodes::is_ready) {
+        return;
+    }
+    let action = Action::AwaitNode { version: spec.kubernetes.version, ready: true };
+    let ready = builder.plan.add(
+        Step::on(&host.name, "wait for the node to be ready", action).needing(work.steps.iter().copied()),
+    );
+    if spec.dns.enabled && spec.kube_proxy.mode != ProxyMode::None {
+        let action = Action::AwaitDns {
+            server: spec.dns_address(),
+            name: format!("kubernetes.default.svc.{}", spec.dns.domain),
+        };
+        builder
+            .plan
+            .add(Step::on(&host.name, "wait for DNS to answer", action).needing([ready]).needing(workloads));
+    }
+}

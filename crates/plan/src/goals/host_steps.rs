@@ -1,0 +1,307 @@
+//! Turns one host's changes into steps, each waiting for no more than it needs.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use keelson_spec::{Host, Name, Role};
+
+use crate::changes::Changes;
+use crate::components::{CONTAINERD, CONTROLLER_MANAGER, etcd, system};
+use crate::delivery::{self, Staged};
+use crate::membership::{self, Standing};
+use crate::{
+    API_SERVER, Action, Cluster, ETCD, KUBELET, NodeEdit, Plan, Probe, Step, StepId, Tier, Verb, Write,
+    network, nodes,
+};
+
+/// One host's changes, and the steps made for them so far.
+pub struct Work<'a> {
+    pub changes: Changes<'a>,
+    pub staged: Staged,
+    standing: Option<Standing>,
+    /// What its next steps wait for.
+    pub prerequisites: Vec<StepId>,
+    pub steps: Vec<StepId>,
+    /// Whether its steps run one after another, as part of a rollout.
+    pub is_rolling: bool,
+    is_cordoned: bool,
+    up: BTreeMap<String, StepId>,
+    images: Option<StepId>,
+}
+
+impl<'a> Work<'a> {
+    pub fn new(
+        cluster: &Cluster,
+        changes: Changes<'a>,
+        staged: Staged,
+        standing: Option<Standing>,
+        keys: Option<StepId>,
+        plan: &mut Plan,
+    ) -> Self {
+        let packages =
+            system::install_packages(cluster.spec, changes.host, changes.facts).map(|step| plan.add(step));
+        Self {
+            is_cordoned: cluster.node(&changes.host.name).is_some_and(nodes::is_cordoned_by_keelson),
+            changes,
+            staged,
+            standing,
+            prerequisites: keys.into_iter().chain(packages).collect(),
+            steps: Vec::new(),
+            is_rolling: false,
+            up: BTreeMap::new(),
+            images: None,
+        }
+    }
+
+    pub fn is_control_host(&self) -> bool {
+        self.changes.host.has(Role::ControlPlane) || self.changes.host.has(Role::Etcd)
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.is_cordoned
+    }
+}
+
+pub struct Builder<'a, 'b> {
+    pub cluster: &'b Cluster<'a>,
+    pub plan: Plan,
+    /// Steps that bring back part of the control plane or lift a cordon. A rollout starts after them.
+    pub mended: Vec<StepId>,
+    /// The step after which nodes have their rights in the API.
+    pub core: Option<StepId>,
+    pub api_starts: Vec<StepId>,
+    pub node_edits: Vec<StepId>,
+    etcd_starts: Vec<StepId>,
+    /// The hosts that have a vote by now, and the number of all votes.
+    pub voters: (Vec<Name>, usize),
+    newcomers: Vec<&'a Host>,
+    last_join: Option<StepId>,
+}
+
+impl<'a, 'b> Builder<'a, 'b> {
+    pub fn new(cluster: &'b Cluster<'a>, plan: Plan) -> Self {
+        let voting = membership::voting_hosts(cluster).map(|(host, _)| host.name.clone()).collect();
+        Self {
+            cluster,
+            plan,
+            mended: Vec::new(),
+            core: None,
+            api_starts: Vec::new(),
+            node_edits: Vec::new(),
+            etcd_starts: Vec::new(),
+            voters: (voting, membership::voters(cluster).count()),
+            newcomers: Vec::new(),
+            last_join: None,
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        work: &mut Work,
+        title: impl Into<String>,
+        action: Action,
+        build: impl FnOnce(Step) -> Step,
+    ) -> StepId {
+        let mut step = build(Step::on(&work.changes.host.name, title, action))
+            .needing(work.prerequisites.iter().copied());
+        step.disrupts = work.is_rolling;
+        let id = self.plan.add(step);
+        work.steps.push(id);
+        if work.is_rolling {
+            work.prerequisites = vec![id];
+        }
+        id
+    }
+
+    pub fn drain(&mut self, work: &mut Work, reason: String) {
+        work.is_cordoned = true;
+        self.add(work, "cordon and drain", Action::Drain { all: false }, |step| Step {
+            on_failure: vec![Action::Uncordon],
+            ..step.because([reason])
+        });
+    }
+
+    pub fn write(&mut self, work: &mut Work) {
+        let mut write = work.changes.write.clone();
+        if work.standing == Some(Standing::Founder) {
+            let members = membership::initial_cluster(self.cluster, &self.cluster.etcd_hosts);
+            write.files.push(etcd::first_start(self.cluster, &members, true));
+        }
+        let edits = std::mem::take(&mut work.changes.edits);
+        if !edits.is_empty() || !write.files.is_empty() {
+            let step = self.add(work, "write files", Action::Write(write), |step| Step { edits, ..step });
+            work.prerequisites = vec![step];
+        }
+    }
+
+    /// Starts, restarts or reloads the host's services of these tiers.
+    pub fn start(&mut self, work: &mut Work<'a>, tiers: RangeInclusive<Tier>) {
+        self.start_after(work, tiers, &[]);
+    }
+
+    fn start_after(&mut self, work: &mut Work<'a>, tiers: RangeInclusive<Tier>, first: &[StepId]) {
+        let mut order: Vec<_> = (0..work.changes.wanted.services.len()).collect();
+        order.retain(|index| tiers.contains(&work.changes.wanted.services[*index].tier));
+        for index in order {
+            let service = &work.changes.wanted.services[index];
+            let (unit, tier) = (service.unit.clone(), service.tier);
+            let mut needs: Vec<_> =
+                service.after.iter().filter_map(|unit| work.up.get(*unit)).chain(first).copied().collect();
+            needs.extend(service.programs.iter().filter_map(|program| work.staged.get(&program.folder())));
+            needs.extend(work.images.filter(|_| unit == KUBELET));
+            let step = match unit.as_str() {
+                ETCD => self.start_member(work, index, needs),
+                _ => self.start_service(work, index, needs),
+            };
+            if let Some(step) = step {
+                work.up.insert(unit.clone(), step);
+                self.etcd_starts.extend((unit == ETCD).then_some(step));
+                self.api_starts.extend((unit == API_SERVER).then_some(step));
+                self.mended.extend(
+                    (matches!(tier, Tier::Etcd | Tier::ControlPlane) && !work.is_rolling).then_some(step),
+                );
+            }
+            if unit == CONTAINERD {
+                self.load_images(work);
+            }
+        }
+    }
+
+    fn start_service(&mut self, work: &mut Work, index: usize, needs: Vec<StepId>) -> Option<StepId> {
+        let changes = &work.changes;
+        let (service, facts) = (&changes.wanted.services[index], changes.facts);
+        let (unit, name) = (service.unit.clone(), service.unit.trim_end_matches(".service"));
+        let needs_etcd = unit == API_SERVER
+            && !changes.host.has(Role::Etcd)
+            && membership::healthy_voters(self.cluster).is_empty();
+        let members = if needs_etcd { self.etcd_starts.clone() } else { Vec::new() };
+        let Some(position) = changes.starts.iter().position(|start| start.service == index) else {
+            let is_unhealthy =
+                (unit == ETCD && !facts.etcd_is_healthy) || (unit == API_SERVER && !facts.api_is_healthy);
+            let probe = service.probe.filter(|_| is_unhealthy)?;
+            let title = format!("wait for {name}");
+            return Some(self.add(work, title, Action::AwaitUnit { unit, probe }, |step| {
+                step.because(["it runs, but is not healthy"]).needing(needs).needing_any(&members)
+            }));
+        };
+        let start = &changes.starts[position];
+        let (verb, reasons) = (start.verb, start.reasons.clone());
+        // etcd changes its files for good once every member runs the next minor version.
+        let is_one_way = unit == ETCD
+            && changes.version_change(ETCD, "etcd").is_some_and(|(from, to)| from.minor != to.minor);
+        let mut on_failure =
+            if work.is_rolling && !is_one_way { changes.revert(position) } else { Vec::new() };
+        if work.is_cordoned && !on_failure.is_empty() {
+            on_failure.push(Action::Uncordon);
+        }
+        // A learner answers no health check before it is promoted.
+        let probe = service.probe.filter(|_| unit != ETCD || !self.is_learner(work));
+        let title = format!("{} {name}", format!("{verb:?}").to_lowercase());
+        let holder_prefix = format!("{}_", facts.hostname);
+        let step = self.add(work, title, Action::Start { unit: unit.clone(), verb, probe }, |step| Step {
+            on_failure,
+            ..step.because(reasons).needing(needs).needing_any(&members)
+        });
+        if unit == CONTROLLER_MANAGER && verb == Verb::Restart {
+            let action = Action::ReleaseLease {
+                lease: "kube-controller-manager",
+                unit: CONTROLLER_MANAGER,
+                holder_prefix,
+            };
+            return Some(
+                self.add(work, "hand over the controllers", action, |release| release.needing([step])),
+            );
+        }
+        Some(step)
+    }
+
+    fn is_learner(&self, work: &Work) -> bool {
+        let member = membership::member_of(self.cluster, work.changes.host);
+        work.standing == Some(Standing::Newcomer) || member.is_some_and(|member| member.is_learner)
+    }
+
+    /// Members join one at a time.
+    fn start_member(&mut self, work: &mut Work<'a>, index: usize, mut needs: Vec<StepId>) -> Option<StepId> {
+        let (cluster, host) = (self.cluster, work.changes.host);
+        let (peer_url, through) = (etcd::peer_url(cluster.spec, host), self.voters.0.clone());
+        if work.standing == Some(Standing::Newcomer) {
+            self.newcomers.push(host);
+            let action = Action::AddLearner { peer_url: peer_url.clone(), through: through.clone() };
+            let last_join = self.last_join;
+            needs =
+                vec![self.add(work, "join etcd as a learner", action, |step| {
+                    step.needing(needs).needing(last_join)
+                })];
+        }
+        if matches!(work.standing, Some(Standing::Newcomer | Standing::Expected)) {
+            let members = membership::initial_cluster(cluster, &self.newcomers);
+            let write =
+                Write { files: vec![etcd::first_start(cluster, &members, false)], ..Write::default() };
+            needs =
+                vec![self.add(work, "tell etcd its peers", Action::Write(write), |step| step.needing(needs))];
+        }
+        if !self.is_learner(work) {
+            return self.start_service(work, index, needs);
+        }
+        let started = work.changes.verb(ETCD).and_then(|_| self.start_service(work, index, needs));
+        let promote = Action::PromoteLearner { peer_url, through };
+        let promoted = self.add(work, "give it a vote in etcd", promote, |step| step.needing(started));
+        self.voters.0.push(host.name.clone());
+        self.voters.1 += 1;
+        let action = Action::AwaitUnit { unit: ETCD.into(), probe: Probe::etcd(cluster.spec) };
+        self.last_join = Some(self.add(work, "wait for etcd", action, |step| step.needing([promoted])));
+        self.last_join
+    }
+
+    fn load_images(&mut self, work: &mut Work) {
+        let Some(step) = delivery::load_images(self.cluster, &work.changes) else { return };
+        let containerd = work.changes.wanted.all_programs().filter(|program| program.name == "containerd");
+        let needs = containerd
+            .filter_map(|program| work.staged.get(&program.folder()))
+            .chain(work.up.get(CONTAINERD));
+        let needs: Vec<_> = needs.copied().collect();
+        work.images = Some(self.add(work, step.title, step.action, |step| step.needing(needs)));
+    }
+
+    /// The Node object, the services that need the API, and the lifting of Keelson's cordon.
+    pub fn finish_node(&mut self, work: &mut Work<'a>) {
+        let (cluster, host) = (self.cluster, work.changes.host);
+        if !host.is_node() || cluster.api().is_none() {
+            return;
+        }
+        let (edit, node) = (NodeEdit::new(cluster, host), cluster.node(&host.name));
+        let reasons = node.map(|node| edit.patch(node).1);
+        let mut first: Vec<_> = self.core.into_iter().collect();
+        if reasons.as_ref().is_none_or(|reasons| !reasons.is_empty()) {
+            let title = if node.is_some() { "edit the Node" } else { "create the Node" };
+            let needs: Vec<_> = first.iter().chain(work.up.get(CONTAINERD)).copied().collect();
+            first = vec![self.add(work, title, Action::EditNode(edit), |step| {
+                step.because(reasons.unwrap_or_default()).needing(needs)
+            })];
+            self.node_edits.extend(&first);
+        }
+        self.start_after(work, Tier::Node..=Tier::Node, &first);
+
+        let was_ready = node.is_some_and(nodes::is_ready);
+        let is_awaited_last =
+            network::is_installed(cluster.spec) && !was_ready && !work.is_rolling && !work.is_cordoned;
+        if (work.up.contains_key(KUBELET) || work.is_cordoned) && !is_awaited_last {
+            let action = Action::AwaitNode { version: cluster.spec.kubernetes.version, ready: was_ready };
+            let (steps, position) =
+                (work.steps.clone(), work.changes.starts().position(|(service, _)| service.unit == KUBELET));
+            let on_failure =
+                position.filter(|_| work.is_rolling).map(|position| work.changes.revert(position));
+            self.add(work, "wait for the node", action, |step| Step {
+                on_failure: on_failure.unwrap_or_default(),
+                ..step.needing(steps)
+            });
+        }
+        if work.is_cordoned {
+            let steps = work.steps.clone();
+            let step = self.add(work, "uncordon", Action::Uncordon, |step| step.needing(steps));
+            self.mended.extend((!work.is_rolling).then_some(step));
+        } else if work.changes.restarts(KUBELET) && work.is_rolling {
+            self.add(work, "wait for its pods", Action::AwaitPods, |step| step);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! One module to each thing that the operator can ask for.
+
+mod apply_objects;
+pub mod converge;
+mod host_steps;
+pub mod remove;
+pub mod restore;
+mod rollout;

@@ -1,0 +1,181 @@
+//! Node objects: their labels, taints and shares of the pod ranges.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+
+use keelson_problem::Problem;
+use keelson_spec::{Cidr, Host, Name, Role, Taint};
+use serde_json::{Value, json};
+
+use crate::Cluster;
+use crate::record::joined;
+
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+/// On a Node that Keelson cordoned. It lifts no other cordon.
+pub const CORDON_MARK: &str = "keelson/cordoned";
+/// These list what Keelson set, so that it takes away only its own.
+const OWN_LABELS: &str = "keelson/labels";
+const OWN_TAINTS: &str = "keelson/taints";
+
+pub fn ready_condition(node: &Value) -> &Value {
+    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == "Ready").unwrap_or(&Value::Null)
+}
+
+/// Of a Node or a Pod.
+pub fn is_ready(object: &Value) -> bool {
+    ready_condition(object)["status"] == "True"
+}
+
+pub fn is_cordoned_by_keelson(node: &Value) -> bool {
+    !node["metadata"]["annotations"][CORDON_MARK].is_null()
+}
+
+pub fn pod_ranges(node: &Value) -> Vec<Cidr> {
+    let ranges = node["spec"]["podCIDRs"].as_array().into_iter().flatten();
+    ranges.filter_map(|range| range.as_str()?.parse().ok()).collect()
+}
+
+pub fn addresses(node: &Value) -> Vec<IpAddr> {
+    let addresses = node["status"]["addresses"].as_array().into_iter().flatten();
+    let internal = addresses.filter(|address| address["type"] == "InternalIP");
+    internal.filter_map(|address| address["address"].as_str()?.parse().ok()).collect()
+}
+
+/// Gives each node its share before any starts, so that none waits for the controller manager.
+/// A node keeps the share that the API, or else its own record, gives it.
+pub fn share_pod_ranges<'a>(cluster: &Cluster<'a>) -> Result<HashMap<&'a Name, Vec<Cidr>>, Problem> {
+    let network = &cluster.spec.network;
+    let live = cluster.api().into_iter().flat_map(|api| api.nodes.values());
+    let mut taken: BTreeSet<Cidr> = live.flat_map(pod_ranges).collect();
+    let mut shares = HashMap::new();
+    for host in cluster.spec.nodes() {
+        let live = cluster.node(&host.name).map(pod_ranges).unwrap_or_default();
+        let recorded =
+            cluster.records.get(&host.name).filter(|_| cluster.is_founded).map(|record| &record.pod_ranges);
+        let recorded =
+            recorded.filter(|ranges| live.is_empty() && ranges.iter().all(|range| !taken.contains(range)));
+        let ranges = recorded.cloned().unwrap_or(live);
+        taken.extend(&ranges);
+        shares.insert(&host.name, ranges);
+    }
+    let mut free: Vec<_> = (network.pod_cidrs.iter())
+        .map(|range| (range, range.subnets(network.node_prefix_in(range)).into_iter().flatten().map(Cidr)))
+        .collect();
+    let is_new = |host: &&Host| cluster.api().is_some() && cluster.may_write(host);
+    for host in cluster.spec.nodes().filter(is_new) {
+        let ranges = shares.entry(&host.name).or_default();
+        for (whole, subnets) in free.iter_mut().skip(ranges.len()) {
+            ranges.push(subnets.find(|subnet| !taken.contains(subnet)).ok_or_else(|| {
+                Problem::new(format!("the pod range {whole} has no share left for {}", host.name))
+                    .hint("take out nodes that are gone with `keelson remove`")
+            })?);
+        }
+    }
+    Ok(shares)
+}
+
+/// What a Node should carry. Keelson makes the Node before its kubelet starts, so no pod lands ahead of a taint.
+#[derive(Clone, Debug)]
+pub struct NodeEdit {
+    name: Name,
+    labels: BTreeMap<String, String>,
+    taints: Vec<Taint>,
+    pod_ranges: Vec<Cidr>,
+    addresses: Vec<IpAddr>,
+}
+
+impl NodeEdit {
+    pub(crate) fn new(cluster: &Cluster, host: &Host) -> Self {
+        let mut labels = BTreeMap::new();
+        let mut taints = host.taints.clone();
+        if host.has(Role::ControlPlane) {
+            labels.insert(CONTROL_PLANE.into(), String::new());
+            if !host.has(Role::Worker) {
+                labels
+                    .insert("node.kubernetes.io/exclude-from-external-load-balancers".into(), String::new());
+                taints.push(Taint {
+                    key: CONTROL_PLANE.into(),
+                    value: String::new(),
+                    effect: "NoSchedule".into(),
+                });
+            }
+        }
+        labels.extend(host.labels.iter().map(|(key, value)| (key.to_string(), value.to_string())));
+        taints.sort();
+        taints.dedup_by(|a, b| (&a.key, &a.effect) == (&b.key, &b.effect));
+        let addresses = crate::components::node_addresses(cluster, host);
+        Self {
+            name: host.name.clone(),
+            labels,
+            taints,
+            pod_ranges: cluster.pod_ranges(host).to_vec(),
+            addresses,
+        }
+    }
+
+    /// The Node to create where there is none.
+    pub fn new_node(&self) -> Value {
+        let addresses: Vec<_> =
+            self.addresses.iter().map(|address| json!({"type": "InternalIP", "address": address})).collect();
+        let metadata = json!({"name": self.name, "labels": {"kubernetes.io/hostname": self.name}});
+        let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"addresses": addresses}});
+        let (patch, _) = self.patch(&node);
+        crate::wanted::merge(&mut node, patch.as_object().expect("a patch is a map"));
+        node
+    }
+
+    /// The merge patch that makes `node` as wanted, and what it changes. No changes means nothing to do.
+    pub fn patch(&self, node: &Value) -> (Value, Vec<String>) {
+        let (metadata, mut changes) = (&node["metadata"], Vec::new());
+        let own = |list: &str| {
+            metadata["annotations"][list].as_str().unwrap_or_default().split(',').collect::<Vec<_>>()
+        };
+        let mut labels = json!({});
+        for key in
+            own(OWN_LABELS).into_iter().filter(|key| !key.is_empty() && !self.labels.contains_key(*key))
+        {
+            labels[key] = Value::Null;
+            changes.push(format!("-label {key}"));
+        }
+        for (key, value) in self.labels.iter().filter(|(key, value)| metadata["labels"][key] != **value) {
+            labels[key] = value.as_str().into();
+            changes.push(format!("+label {key}={value}"));
+        }
+
+        let identify = |taint: &Taint| format!("{}:{}", taint.key, taint.effect);
+        let wanted: Vec<_> = self.taints.iter().map(identify).collect();
+        let mut missing: Vec<_> = self.taints.iter().collect();
+        let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+        taints.retain(|live| {
+            let field = |name: &str| live[name].as_str().unwrap_or_default().to_owned();
+            let live = Taint { key: field("key"), value: field("value"), effect: field("effect") };
+            missing.retain(|taint| **taint != live);
+            let is_own =
+                own(OWN_TAINTS).contains(&identify(&live).as_str()) || wanted.contains(&identify(&live));
+            let keep = !is_own || self.taints.contains(&live);
+            changes.extend((!keep).then(|| format!("-taint {live}")));
+            keep
+        });
+        for taint in missing {
+            taints.push(json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
+            changes.push(format!("+taint {taint}"));
+        }
+
+        let annotations = json!({OWN_LABELS: joined(self.labels.keys()), OWN_TAINTS: joined(wanted)});
+        if changes.is_empty()
+            && [OWN_LABELS, OWN_TAINTS].iter().any(|list| annotations[list] != joined(own(list)))
+        {
+            changes.push("note which labels and taints are Keelson's".into());
+        }
+        // Taints are one list, so the version guards against losing one that is added meanwhile.
+        let metadata = json!({"resourceVersion": metadata["resourceVersion"], "labels": labels, "annotations": annotations});
+        let mut patch = json!({"metadata": metadata, "spec": {"taints": taints}});
+        if pod_ranges(node).is_empty() && !self.pod_ranges.is_empty() {
+            patch["spec"]["podCIDR"] = json!(self.pod_ranges[0]);
+            patch["spec"]["podCIDRs"] = json!(self.pod_ranges);
+            changes.push(format!("+pod range {}", joined(&self.pod_ranges)));
+        }
+        (patch, changes)
+    }
+}

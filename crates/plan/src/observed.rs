@@ -1,0 +1,163 @@
+//! What the hosts, etcd and the API hold now.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use keelson_pki::Time;
+use keelson_spec::{Arch, Host, Name, Secret, Spec, Version};
+use serde_json::Value;
+
+use crate::paths;
+
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    pub now: Time,
+    /// The hosts that answered. Any other is unknown, never empty.
+    pub hosts: BTreeMap<Name, Facts>,
+    /// The hosts that were asked and did not answer, with the cause.
+    pub unreachable: BTreeMap<Name, String>,
+    /// None if no member answered.
+    pub members: Option<Vec<Member>>,
+    /// None if no API server answered.
+    pub api: Option<ApiState>,
+}
+
+impl Observed {
+    /// Fresh hosts of the commonest kind, for commands that connect to nothing.
+    pub fn assumed(spec: &Spec, now: Time) -> Self {
+        let hosts = spec.hosts.iter().map(|host| (host.name.clone(), Facts::assumed(host))).collect();
+        Self { now, hosts, ..Self::default() }
+    }
+
+    /// Whether the cluster has ever run, so that it has data to lose.
+    pub fn is_founded(&self) -> bool {
+        let has_run = |unit| self.hosts.values().any(|facts| facts.started.contains(unit));
+        self.members.is_some() || [crate::ETCD, crate::API_SERVER, crate::KUBELET].into_iter().any(has_run)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub hostname: String,
+    pub machine_id: String,
+    /// As `uname -m` prints it.
+    pub machine: String,
+    /// Seconds by which the host's clock is ahead of the operator's.
+    pub clock_skew: i64,
+    pub has_cgroup_v2: bool,
+    pub has_swap: bool,
+    /// Whether root lacks CAP_SYS_RESOURCE, as in many system containers.
+    pub is_confined: bool,
+    pub interfaces: Vec<Interface>,
+    /// The routes that Keelson added, as destination and gateway.
+    pub routes: BTreeSet<(String, String)>,
+    pub listening: BTreeSet<u16>,
+
+    /// Of what the survey asked about, that which the host has.
+    pub commands: BTreeSet<String>,
+    pub packages: BTreeSet<String>,
+    pub modules: BTreeSet<String>,
+    pub paths: BTreeSet<String>,
+    pub sysctls: BTreeMap<String, String>,
+    pub free_bytes: BTreeMap<String, u64>,
+
+    /// The files and links that Keelson wrote.
+    pub managed: BTreeSet<String>,
+    pub files: BTreeMap<String, StoredFile>,
+    pub links: BTreeMap<String, String>,
+    pub units: BTreeMap<String, UnitState>,
+    /// Units whose files were replaced, and which have not been seen healthy since.
+    pub pending: BTreeSet<String>,
+    /// Units that have been seen healthy.
+    pub started: BTreeSet<String>,
+    /// The size of every file under [`paths::PROGRAMS`].
+    pub staged: BTreeMap<String, u64>,
+    pub images: BTreeSet<String>,
+
+    pub etcd_is_healthy: bool,
+    pub api_is_healthy: bool,
+}
+
+impl Facts {
+    fn assumed(host: &Host) -> Self {
+        let interface =
+            |address: IpAddr| Interface { name: "eth0".into(), address: address.into(), mtu: 1500 };
+        let resolvers = StoredFile { mode: 0o644, text: Secret::new("nameserver 192.0.2.53\n") };
+        Self {
+            hostname: host.name.to_string(),
+            machine: if host.arch == Some(Arch::Arm64) { "aarch64" } else { "x86_64" }.into(),
+            has_cgroup_v2: true,
+            interfaces: host.addresses().map(interface).collect(),
+            files: [(paths::RESOLVER_FILES[0].into(), resolvers)].into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn arch(&self) -> Option<Arch> {
+        match self.machine.as_str() {
+            "x86_64" => Some(Arch::Amd64),
+            "aarch64" | "arm64" => Some(Arch::Arm64),
+            _ => None,
+        }
+    }
+
+    pub fn text(&self, path: &str) -> Option<&str> {
+        self.files.get(path).map(|file| file.text.expose())
+    }
+
+    pub fn is_active(&self, unit: &str) -> bool {
+        self.units.get(unit).is_some_and(|state| state.active)
+    }
+
+    pub fn interface_of(&self, address: IpAddr) -> Option<&Interface> {
+        self.interfaces.iter().find(|interface| interface.address.addr() == address)
+    }
+
+    /// The release of `program` that `unit` is set to run.
+    pub fn version_in(&self, unit: &str, program: &str) -> Option<Version> {
+        let (_, folder) =
+            self.text(&paths::unit(unit))?.split_once(&format!("{}/{program}/", paths::PROGRAMS))?;
+        folder.split_once('-')?.0.parse().ok()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Interface {
+    pub name: String,
+    pub address: IpNet,
+    pub mtu: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StoredFile {
+    pub mode: u32,
+    /// It may be a key.
+    pub text: Secret,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct UnitState {
+    pub active: bool,
+    pub enabled: bool,
+}
+
+/// A member as etcd lists it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub id: u64,
+    /// Empty until a member that was added has started.
+    pub name: String,
+    pub peer_urls: Vec<String>,
+    pub has_started: bool,
+    pub is_learner: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ApiState {
+    pub nodes: BTreeMap<String, Value>,
+    /// Of the objects that the planner asked for by path, those that exist.
+    pub objects: BTreeMap<String, Value>,
+    /// APIs that clients have called and a later release drops, with that release's minor number.
+    pub deprecated_in_use: Vec<(String, u32)>,
+}

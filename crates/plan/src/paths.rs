@@ -1,0 +1,43 @@
+//! Where things lie on a host. Keys and kubeconfigs keep kubeadm's paths, which other tools expect.
+
+pub const PROGRAMS: &str = "/opt/keelson";
+pub const CONFIG: &str = "/etc/keelson";
+pub const UNITS: &str = "/etc/systemd/system";
+pub const PKI: &str = "/etc/kubernetes/pki";
+
+pub const RECORD: &str = "/var/lib/keelson/record.json";
+pub const KEYRING: &str = "/var/lib/keelson/keyring.json";
+/// Present from the start of a restore until every member holds the restored data.
+pub const RESTORING: &str = "/var/lib/keelson/restoring";
+
+pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+/// A link that the kubelet moves as it renews its certificate.
+pub const KUBELET_IDENTITY: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+pub const HOSTS: &str = "/etc/hosts";
+
+/// Resolver files in the order tried. The later ones hold the real servers behind a loopback stub.
+pub const RESOLVER_FILES: [&str; 4] = [
+    "/etc/resolv.conf",
+    "/run/systemd/resolve/resolv.conf",
+    "/run/NetworkManager/no-stub-resolv.conf",
+    "/run/dnsmasq/resolv.conf",
+];
+
+/// Files that show that a host is part of some cluster.
+pub const SIGNS_OF_A_CLUSTER: [&str; 5] = [
+    ADMIN_KUBECONFIG,
+    CLUSTER_CA,
+    "/etc/kubernetes/kubelet.conf",
+    "/etc/kubernetes/ssl/ca.crt",
+    "/etc/etcd.env",
+];
+
+pub fn unit(name: &str) -> String {
+    format!("{UNITS}/{name}")
+}
+
+/// etcd's log, whose presence makes a host a member with data.
+pub fn etcd_log(spec: &keelson_spec::Spec) -> String {
+    format!("{}/member/wal", spec.etcd.data_folder.trim_end_matches('/'))
+}

@@ -1,0 +1,12 @@
+#!/bin/sh
+# SYSCTL_FILE disable|keep MODULE...: prepares the kernel, at boot and whenever these change.
+set -eu
+settings=$1 swap=$2
+shift 2
+# A container cannot load modules, and preflight has seen that its kernel has them.
+for module; do modprobe -q "$module" 2>/dev/null || true; done
+while read -r name _ value; do
+  case $name in '#'* | '') continue ;; */*) path=$name ;; *) path=$(printf %s "$name" | tr . /) ;; esac
+  [ "$(cat "/proc/sys/$path")" = "$value" ] || printf '%s\n' "$value" >"/proc/sys/$path"
+done <"$settings"
+if [ "$swap" = disable ] && [ "$(wc -l </proc/swaps)" -gt 1 ]; then swapoff -a; fi

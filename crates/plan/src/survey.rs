@@ -1,0 +1,45 @@
+//! What to ask a host, so that one question yields all that the planner needs.
+
+use keelson_spec::{Host, Spec};
+
+use crate::components::{self, system};
+use crate::paths;
+
+pub const PACKAGE_MANAGERS: [&str; 4] = ["apt-get", "dnf", "yum", "zypper"];
+
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub commands: Vec<String>,
+    pub packages: Vec<String>,
+    pub modules: Vec<String>,
+    pub sysctls: Vec<String>,
+    /// Paths whose presence matters.
+    pub paths: Vec<String>,
+    /// Files to read, beside those that Keelson wrote.
+    pub files: Vec<String>,
+    /// Units to look at, beside those that Keelson wrote.
+    pub units: Vec<String>,
+    /// Folders whose free space matters.
+    pub disks: Vec<String>,
+}
+
+pub fn survey(spec: &Spec, host: &Host) -> Survey {
+    let owned = |items: &[&str]| items.iter().map(|item| item.to_string()).collect::<Vec<_>>();
+    let mut survey = Survey {
+        commands: owned(&PACKAGE_MANAGERS),
+        packages: spec.system.packages.iter().map(ToString::to_string).collect(),
+        modules: system::modules(spec, host),
+        sysctls: system::sysctls(spec, host).into_keys().collect(),
+        paths: owned(&paths::SIGNS_OF_A_CLUSTER),
+        files: owned(&[paths::RECORD, paths::KEYRING, paths::HOSTS, paths::KUBELET_IDENTITY]),
+        units: owned(&[components::KUBELET, components::ETCD]),
+        disks: owned(&[paths::PROGRAMS, paths::CONFIG, "/var/lib/keelson"]),
+    };
+    survey.commands.extend(system::commands(spec, host).into_iter().map(Into::into));
+    survey.paths.extend([paths::etcd_log(spec), paths::RESTORING.into(), system::SYSTEMD.into()]);
+    survey.files.extend(owned(&paths::RESOLVER_FILES));
+    survey.disks.extend(host.has(keelson_spec::Role::Etcd).then(|| spec.etcd.data_folder.to_string()));
+    survey.disks.extend(host.is_node().then(|| spec.containerd.data_folder.to_string()));
+    crate::network::survey(spec, host, &mut survey);
+    survey
+}

@@ -1,0 +1,180 @@
+//! systemd units, built as data so that the user's text stays text.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use keelson_spec::Flags;
+
+use crate::{File, paths};
+
+#[derive(Clone, Default)]
+pub struct CommandLine {
+    words: Vec<String>,
+    flags: BTreeMap<String, String>,
+}
+
+impl CommandLine {
+    pub fn new(program: impl Into<String>) -> Self {
+        Self { words: vec![program.into()], flags: BTreeMap::new() }
+    }
+
+    /// Runs one of Keelson's scripts, which need not lie where execution is allowed.
+    pub fn script(script: &File) -> Self {
+        Self::new("/bin/sh").words([&script.path])
+    }
+
+    #[must_use]
+    pub fn words<T: ToString>(mut self, words: impl IntoIterator<Item = T>) -> Self {
+        self.words.extend(words.into_iter().map(|word| word.to_string()));
+        self
+    }
+
+    #[must_use]
+    pub fn flag(mut self, name: &str, value: impl ToString) -> Self {
+        self.flags.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// Adds the flag unless its value is empty.
+    #[must_use]
+    pub fn flag_if_set(self, name: &str, value: String) -> Self {
+        if value.is_empty() { self } else { self.flag(name, value) }
+    }
+
+    /// Adds the user's flags, which replace those of the same name.
+    #[must_use]
+    pub fn extra(self, flags: &Flags) -> Self {
+        flags.iter().fold(self, |line, (name, value)| line.flag(name, value))
+    }
+
+    /// The port that a flag sets, or else `default`.
+    pub fn port(&self, flag: &str, default: u16) -> u16 {
+        self.flags.get(flag).and_then(|port| port.parse().ok()).unwrap_or(default)
+    }
+
+    fn render(&self) -> String {
+        let word = |word: &str| quote(&word.replace('$', "$$"));
+        let mut line = self.words.iter().map(|each| word(each)).collect::<Vec<_>>().join(" ");
+        for (name, value) in &self.flags {
+            write!(line, " \\\n  {}", word(&format!("--{name}={value}"))).expect("a string takes any text");
+        }
+        line
+    }
+}
+
+fn quote(word: &str) -> String {
+    let escaped = word.replace('%', "%%");
+    match !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:@+[]".contains(c)) {
+        true => escaped,
+        false => format!("\"{}\"", escaped.replace('\\', "\\\\").replace('"', "\\\"")),
+    }
+}
+
+pub struct Unit {
+    name: String,
+    unit: Vec<(&'static str, String)>,
+    /// The `[Service]` or `[Timer]` section.
+    body: Vec<(&'static str, String)>,
+    wanted_by: Option<&'static str>,
+}
+
+impl Unit {
+    fn new(name: &str, description: &str, wanted_by: Option<&'static str>) -> Self {
+        Self {
+            name: name.into(),
+            unit: vec![("Description", description.into())],
+            body: Vec::new(),
+            wanted_by,
+        }
+    }
+
+    /// A program that starts at boot and is restarted for ever.
+    pub fn daemon(name: &str, description: &str, command: &CommandLine) -> Self {
+        Self::new(name, description, Some("multi-user.target"))
+            .after_network()
+            .unit("StartLimitIntervalSec", "0")
+            .set("Type", "exec")
+            .exec("ExecStart", command)
+            .set("Restart", "always")
+            .set("RestartSec", "2")
+            .set("LimitNOFILE", "1048576")
+    }
+
+    /// A command that runs once at boot, and again when its files change.
+    pub fn setup(name: &str, description: &str, command: &CommandLine) -> Self {
+        Self { wanted_by: Some("multi-user.target"), ..Self::job(name, description, command) }
+            .after_network()
+            .set("RemainAfterExit", "yes")
+    }
+
+    /// A command that a timer runs.
+    pub fn job(name: &str, description: &str, command: &CommandLine) -> Self {
+        Self::new(name, description, None).set("Type", "oneshot").exec("ExecStart", command)
+    }
+
+    pub fn timer(name: &str, description: &str, schedule: &str) -> Self {
+        Self::new(name, description, Some("timers.target"))
+            .set("OnCalendar", schedule.replace(['%', '\\'], ""))
+            .set("Persistent", "yes")
+    }
+
+    fn after_network(self) -> Self {
+        self.unit("Wants", "network-online.target").unit("After", "network-online.target")
+    }
+
+    /// Adds a line to `[Unit]`.
+    #[must_use]
+    pub fn unit(mut self, key: &'static str, value: impl Into<String>) -> Self {
+        self.unit.push((key, value.into()));
+        self
+    }
+
+    /// Sets a line of `[Service]` or `[Timer]`. The value is systemd's syntax, so never the user's text.
+    #[must_use]
+    pub fn set(mut self, key: &'static str, value: impl Into<String>) -> Self {
+        match self.body.iter_mut().find(|(known, _)| *known == key) {
+            Some(line) => line.1 = value.into(),
+            None => self.body.push((key, value.into())),
+        }
+        self
+    }
+
+    #[must_use]
+    pub fn exec(mut self, key: &'static str, command: &CommandLine) -> Self {
+        self.body.push((key, command.render()));
+        self
+    }
+
+    #[must_use]
+    pub fn environment(mut self, name: &str, value: &str) -> Self {
+        self.body.push(("Environment", quote(&format!("{name}={value}"))));
+        self
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn file(&self) -> File {
+        let section = |title: &str, lines: &[(&str, String)]| {
+            lines.iter().fold(format!("\n[{title}]\n"), |text, (key, value)| text + key + "=" + value + "\n")
+        };
+        let mut text = format!("{}{}", crate::wanted::NOTICE, section("Unit", &self.unit));
+        text += &section(if self.name.ends_with(".timer") { "Timer" } else { "Service" }, &self.body);
+        if let Some(target) = self.wanted_by {
+            text += &section("Install", &[("WantedBy", target.into())]);
+        }
+        File::text(paths::unit(&self.name), text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_text_is_not_expanded() {
+        let line = CommandLine::new("/bin/x").flag("a", r#"50% "$(id)" ${HOME}\"#).flag("b", "plain");
+        assert_eq!(line.render(), "/bin/x \\\n  \"--a=50%% \\\"$$(id)\\\" $${HOME}\\\\\" \\\n  --b=plain");
+    }
+}
