@@ -1,7 +1,7 @@
 //! Merges a node's classes in order: depth first, parents before the class, each once, the node last.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 use keelson_problem::{Place, Problem};
@@ -11,6 +11,7 @@ use crate::entity::{Entity, Include};
 use crate::limits;
 use crate::model::Model;
 use crate::resolve::Resolver;
+use crate::shared::{Outline, Preresolved};
 use crate::tree::{Kind, Tree};
 
 /// A node with its classes merged and its references still open.
@@ -20,6 +21,7 @@ pub struct Assembly {
     /// What reclass sets before any class.
     pub preset: Arc<Tree>,
     pub classes: Arc<Classes>,
+    preresolved: Option<Arc<Preresolved>>,
     pub parameters: Arc<Tree>,
     pub exports: Arc<Tree>,
 }
@@ -41,38 +43,11 @@ pub struct Classes {
     is_node_specific: bool,
 }
 
-/// Class lists by their names. One is kept from its second use on, so that one-off lists cost no memory.
-#[derive(Default)]
-pub struct SharedClasses(Mutex<SharedLists>);
+/// Class names, and how many of them come from `class_mappings`, which are listed at another point.
+pub type ClassList = (Vec<Text>, usize);
 
-/// The key also counts the names that come from `class_mappings`, which are listed at another point.
-type SharedLists = HashMap<(usize, Vec<Text>), Option<Arc<Classes>>>;
-
-impl SharedClasses {
-    const LONGEST: usize = 64;
-
-    fn lists(&self) -> MutexGuard<'_, SharedLists> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn longest_prefix(&self, mapped: usize, names: &[Text]) -> Option<(usize, Arc<Classes>)> {
-        let lists = self.lists();
-        (1..=names.len().min(Self::LONGEST))
-            .rev()
-            .find_map(|n| Some((n, lists.get(&(mapped, names[..n].to_vec()))?.clone()?)))
-    }
-
-    fn offer(&self, mapped: usize, names: &[Text], classes: &Arc<Classes>) {
-        // A problem may point into the node's own file.
-        let is_clean = classes.missing.is_empty() && classes.problems.is_empty();
-        if is_clean && !classes.is_node_specific && names.len() <= Self::LONGEST {
-            self.lists()
-                .entry((mapped, names.to_vec()))
-                .and_modify(|kept| *kept = Some(classes.clone()))
-                .or_default();
-        }
-    }
-}
+/// Each prefix of a shared list is kept, which would cost too much for a very long one.
+const LONGEST_SHARED_LIST: usize = 64;
 
 impl Assembly {
     pub fn entities(&self) -> impl Iterator<Item = &Arc<Entity>> {
@@ -84,6 +59,12 @@ impl Assembly {
         self.classes.missing.is_empty()
             && self.classes.problems.is_empty()
             && !self.entities().any(|entity| entity.is_partial)
+    }
+
+    /// What is worth telling about the node's files, short of resolving them.
+    pub fn notes(&self) -> impl Iterator<Item = &Problem> {
+        let of_references = self.preresolved.iter().flat_map(|shared| &shared.notes);
+        self.entities().flat_map(|entity| &entity.notes).chain(&self.classes.notes).chain(of_references)
     }
 
     pub fn class_names(&self) -> IndexSet<Text> {
@@ -115,8 +96,11 @@ impl Model {
         let mapped = self.mapped_classes(node);
         let includes: Vec<_> = mapped.iter().chain(&node.classes).collect();
         let names: Vec<_> = includes.iter().map(|include| include.name.clone()).collect();
-        let shared = self.shared.longest_prefix(mapped.len(), &names);
-        let (done, mut classes) = shared.unwrap_or_else(|| (0, Arc::new(Classes::new(&preset.place))));
+        let prefix = |length: usize| (names[..length].to_vec(), mapped.len());
+        let (done, mut classes) = (1..=names.len().min(LONGEST_SHARED_LIST))
+            .rev()
+            .find_map(|length| Some((length, self.class_lists.get(&prefix(length))?)))
+            .unwrap_or_else(|| (0, Arc::new(Classes::new(&preset.place))));
         for (index, include) in includes.iter().enumerate().skip(done) {
             let state = Arc::make_mut(&mut classes);
             let mut walk = Walk { model: self, classes: state, preset: &preset, path: Vec::new() };
@@ -125,11 +109,18 @@ impl Model {
             if index + 1 == mapped.len() {
                 state.listed.extend(names[..=index].iter().cloned());
             }
-            self.shared.offer(mapped.len(), &names[..=index], &classes);
+            if index < LONGEST_SHARED_LIST && classes.can_be_shared() {
+                self.class_lists.offer(&prefix(index + 1), &node.name, || classes.clone());
+            }
         }
-        let parameters = merged([&preset, &classes.parameters, &node.parameters]);
-        let exports = merged([&classes.exports, &node.exports]);
-        Assembly { node: node.clone(), environment, preset, classes, parameters, exports }
+        let key = (prefix(names.len()), [Outline::of(&preset), Outline::of(&node.parameters)]);
+        let preresolve = || Arc::new(self.preresolve(&classes.parameters, &key.1));
+        let preresolved =
+            classes.can_be_shared().then(|| self.preresolved.offer(&key, &node.name, preresolve)).flatten();
+        let inherited = preresolved.as_ref().map_or(&classes.parameters, |shared| &shared.parameters);
+        let parameters = Tree::merged([&preset, inherited, &node.parameters]);
+        let exports = Tree::merged([&classes.exports, &node.exports]);
+        Assembly { node: node.clone(), environment, preset, classes, preresolved, parameters, exports }
     }
 
     fn mapped_classes(&self, node: &Entity) -> Vec<Include> {
@@ -157,13 +148,12 @@ impl Model {
     }
 }
 
-fn merged<const N: usize>(trees: [&Arc<Tree>; N]) -> Arc<Tree> {
-    let mut all = trees[0].clone();
-    trees[1..].iter().for_each(|tree| Tree::merge(&mut all, tree));
-    all
-}
-
 impl Classes {
+    /// A problem may point into the node's own file.
+    fn can_be_shared(&self) -> bool {
+        self.missing.is_empty() && self.problems.is_empty() && !self.is_node_specific
+    }
+
     fn new(place: &Place) -> Self {
         Self {
             merged: Vec::new(),
@@ -241,7 +231,7 @@ impl Walk<'_> {
         };
         let name = resolve(self.classes.parameters.clone()).or_else(|_| {
             self.classes.is_node_specific = true;
-            resolve(merged([self.preset, &self.classes.parameters]))
+            resolve(Tree::merged([self.preset, &self.classes.parameters]))
         });
         let explain = |problem: Problem| match problem.hint {
             Some(_) => problem,

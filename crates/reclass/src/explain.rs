@@ -143,7 +143,7 @@ fn references(parts: &[Part]) -> Vec<&[String]> {
         match part {
             Part::Reference(path) => paths.push(&**path),
             Part::Computed(parts) => paths.extend(references(parts)),
-            Part::Text(_) | Part::Query(_) => {}
+            Part::Text(_) | Part::Query(_) | Part::Unknown => {}
         }
     }
     paths

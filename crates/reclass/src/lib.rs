@@ -1,7 +1,7 @@
 //! The reclass language, and MCP's parameters as a spec.
 //!
 //! A node's files are parsed ([`entity`]), merged in class order ([`assemble`]), and then have their
-//! references resolved ([`resolve`]). Nodes share whatever they have in common at each stage.
+//! references resolved ([`resolve`]). Nodes share whatever they have in common ([`shared`]).
 
 mod assemble;
 mod class_mappings;
@@ -16,6 +16,7 @@ mod query;
 mod report;
 mod resolve;
 mod settings;
+mod shared;
 mod template;
 mod tree;
 

@@ -7,20 +7,22 @@ use std::sync::{Arc, OnceLock};
 use keelson_problem::{Problem, Problems};
 use keelson_yaml::Text;
 
-use crate::assemble::{Assembly, SharedClasses};
+use crate::assemble::{Assembly, ClassList, Classes};
 use crate::entity::Entity;
 use crate::files::{self, File, Naming, whole};
 use crate::query::Exporter;
 use crate::report::{Report, Suggestions};
 use crate::resolve::Resolver;
 use crate::settings::{CONFIG_FILE, Settings};
+use crate::shared::{Outline, Preresolved, Shared};
 use crate::tree::Tree;
 
 pub struct Model {
     pub(crate) settings: Settings,
     pub(crate) nodes: BTreeMap<Text, File>,
     pub(crate) classes: BTreeMap<Text, File>,
-    pub(crate) shared: SharedClasses,
+    pub(crate) class_lists: Shared<ClassList, Classes>,
+    pub(crate) preresolved: Shared<(ClassList, [Outline; 2]), Preresolved>,
     pub(crate) suggestions: Suggestions,
     exporters: OnceLock<Vec<Exporter>>,
 }
@@ -58,7 +60,8 @@ impl Model {
             settings,
             nodes,
             classes,
-            shared: Default::default(),
+            class_lists: Shared::default(),
+            preresolved: Shared::default(),
             suggestions: Default::default(),
             exporters: OnceLock::new(),
         })

@@ -83,7 +83,9 @@ impl<'a> Resolver<'a> {
     /// The tree with nothing left open. It goes on after a failure, to find the others.
     pub fn resolve(&mut self, tree: &Arc<Tree>) -> Outcome {
         match &tree.kind {
-            _ if tree.is_resolved => Ok(tree.clone()),
+            _ if tree.is_resolved => {
+                self.check_size(tree.bytes, tree.height, &tree.place).map(|()| tree.clone())
+            }
             Kind::Template(..) | Kind::Layers(_) => {
                 let surface = self.surface(tree)?;
                 if surface.is_resolved {
@@ -209,6 +211,7 @@ impl<'a> Resolver<'a> {
                 let path = self.join(path, place)?;
                 self.lookup(&self.settings.syntax.split(&path), place)
             }
+            [Part::Unknown] => Err(Stop::Failed),
             [Part::Query(query)] => self.query(query, place),
             _ => Ok(Tree::text(self.join(parts, place)?, place)),
         }

@@ -39,6 +39,8 @@ pub enum Part {
     /// A reference with references in its path.
     Computed(Vec<Part>),
     Query(Box<Query>),
+    /// Stands for a value that differs from node to node. It never resolves.
+    Unknown,
 }
 
 impl Syntax {

@@ -89,6 +89,12 @@ impl Tree {
         }
     }
 
+    pub fn merged<const N: usize>(trees: [&Arc<Self>; N]) -> Arc<Self> {
+        let mut all = trees[0].clone();
+        trees[1..].iter().for_each(|tree| Self::merge(&mut all, tree));
+        all
+    }
+
     /// Merges a map into a map, or appends a list to a list.
     pub fn extend(&mut self, later: &Self) {
         self.is_resolved &= later.is_resolved;

@@ -1,7 +1,7 @@
 //! Generated models, resolved here and by reclass itself.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use keelson_reclass::Model;
@@ -171,15 +171,39 @@ fn write_model(root: &Path, runner: &mut TestRunner) {
     write("reclass-config.yml".into(), &options);
 }
 
+fn write_models() -> (tempfile::TempDir, Vec<PathBuf>) {
+    let count = std::env::var("PROPTEST_CASES").map_or(120, |count| count.parse().unwrap());
+    let (folder, mut runner) = (tempfile::tempdir().unwrap(), TestRunner::deterministic());
+    let models: Vec<_> = (0..count).map(|index: usize| folder.path().join(index.to_string())).collect();
+    models.iter().for_each(|model| write_model(model, &mut runner));
+    (folder, models)
+}
+
+#[test]
+fn what_similar_nodes_share_changes_no_result() {
+    let (_folder, models) = write_models();
+    for path in &models {
+        // Answering a query would warm the caches of the model that is meant to be fresh.
+        let node = std::fs::read_to_string(path.join("nodes/n2.yml")).unwrap().replace("$[", "[");
+        let twins = [("t0", "\"x\""), ("t1", "[7]"), ("t2", "\"${s0}\""), ("t3", "8")];
+        for (twin, value) in twins {
+            let changed = node.replace("2.0", value).replace("true", value).replace("\"it's\"", value);
+            std::fs::write(path.join(format!("nodes/{twin}.yml")), changed).unwrap();
+        }
+        let warm = Model::open(path).unwrap();
+        for (twin, _) in twins {
+            let fresh = Model::open(path).unwrap().node_info(twin);
+            assert_eq!(warm.node_info(twin).ok(), fresh.ok(), "{twin} of {node}");
+        }
+    }
+}
+
 #[test]
 fn generated_models_resolve_as_in_reclass() {
     if !Command::new(PYTHON).args(["-c", "import reclass"]).output().is_ok_and(|run| run.status.success()) {
         return writeln!(std::io::stderr(), "skipped: python3-reclass is not installed").unwrap();
     }
-    let count = std::env::var("PROPTEST_CASES").map_or(120, |count| count.parse().unwrap());
-    let (folder, mut runner) = (tempfile::tempdir().unwrap(), TestRunner::deterministic());
-    let models: Vec<_> = (0..count).map(|index: usize| folder.path().join(index.to_string())).collect();
-    models.iter().for_each(|model| write_model(model, &mut runner));
+    let (folder, models) = write_models();
     let real = Command::new(PYTHON).args(["-c", ORACLE, &NODES.join(" ")]).args(&models).output().unwrap();
     assert!(real.status.success(), "{}", String::from_utf8_lossy(&real.stderr));
     let mut answers = serde_json::Deserializer::from_slice(&real.stdout).into_iter::<Json>();
@@ -203,6 +227,6 @@ fn generated_models_resolve_as_in_reclass() {
     if !differences.is_empty() {
         panic!("the models are kept in {}\n{}", folder.keep().display(), differences.join("\n"));
     }
-    let share = resolved * 100 / (count * NODES.len());
+    let share = resolved * 100 / (models.len() * NODES.len());
     assert!((40..95).contains(&share), "{share}% resolved, so one of the two outcomes is barely tested");
 }

@@ -11,6 +11,15 @@ use serde_json::Value as Json;
 
 use crate::tree::{Kind, Tree};
 
+/// All that is read from `_param`, whose names vary between models.
+const PARAMS: [&str; 5] = [
+    "cluster_local_address",
+    "single_address",
+    "deploy_address",
+    "calico_private_network",
+    "calico_private_netmask",
+];
+
 /// A resolved node of the cluster.
 pub struct Member {
     pub name: Text,
@@ -18,6 +27,24 @@ pub struct Member {
 }
 
 impl Member {
+    /// Most of a node is about other services. Keeping only their names saves most of the memory.
+    pub fn new(name: &Text, all: &Tree) -> Self {
+        let only = |tree: &Tree, keep: &dyn Fn(&str) -> bool| {
+            let entries = tree.entries().filter(|(key, _)| keep(key));
+            Tree::map(entries.map(|(key, value)| (&**key, value.clone())), &tree.place)
+        };
+        let services = all.entries().map(|(service, tree)| {
+            let kept = match &**service {
+                "kubernetes" | "etcd" | "docker" | "keepalived" | "haproxy" => tree.clone(),
+                "linux" => only(tree, &|key| matches!(key, "network" | "system")),
+                "_param" => only(tree, &|key| PARAMS.contains(&key)),
+                _ => only(tree, &|_| false),
+            };
+            (&**service, kept)
+        });
+        Self { name: name.clone(), parameters: Tree::map(services, &all.place) }
+    }
+
     pub fn at(&self, path: &str) -> Option<&Tree> {
         self.parameters.at(path)
     }

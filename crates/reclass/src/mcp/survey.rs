@@ -168,15 +168,17 @@ impl Model {
         report: &mut Report,
         notes: &mut IndexSet<Problem>,
     ) -> Vec<Member> {
-        let outcomes: Vec<_> = nodes.par_iter().map(|node| self.resolve(&node.assembly)).collect();
+        let resolve = |node: &Surveyed| {
+            self.resolve(&node.assembly)
+                .map(|resolved| (Member::new(&node.assembly.node.name, &resolved.parameters), resolved.notes))
+        };
+        let outcomes: Vec<_> = nodes.par_iter().map(resolve).collect();
         let mut members = Vec::new();
         for (Surveyed { assembly, .. }, outcome) in nodes.iter().zip(outcomes) {
             match outcome {
-                Ok(resolved) => {
-                    let of_files = assembly.entities().flat_map(|entity| &entity.notes);
-                    notes.extend(of_files.chain(&assembly.classes.notes).cloned().chain(resolved.notes));
-                    members
-                        .push(Member { name: assembly.node.name.clone(), parameters: resolved.parameters });
+                Ok((member, own_notes)) => {
+                    notes.extend(assembly.notes().cloned().chain(own_notes));
+                    members.push(member);
                 }
                 Err(failure) => report.absorb(*failure),
             }
