@@ -93,7 +93,7 @@ fn an_api_address_that_cannot_work_is_refused() {
         (&["api.external=https://lb.example.com"], "neither a DNS name nor an address"),
         (&["api.localBalancer=false"], "workers have no address for the API"),
         (&[address, "api.frontPort=2379"], "port 2379 is etcd's"),
-        (&[address, "hosts.cp1.network.virtualIpPriority=255"], "choose from 1 to 254"),
+        (&[address, "hosts.cp1.network.virtualIpPriority=255"], "choose from 2 to 254"),
         (&["api.kubeVip.enabled=true"], "kube-vip has no address to hold"),
         (&[address, "api.kubeVip.enabled=true", "api.frontPort=443"], "the API servers' own port, 6443"),
     ]);

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use keelson_artifacts::File as Program;
 use keelson_pki::{Authority, Identity, Kubeconfig};
-use keelson_problem::Problems;
+use keelson_problem::{Problem, Problems};
 use keelson_spec::{Cidr, Host, Name, Role};
 
 use crate::objects::Group;
@@ -26,6 +26,7 @@ pub struct Cluster<'a> {
     pod_ranges: HashMap<&'a Name, Vec<Cidr>>,
     /// Every node of the `routed` network holds the same routes, so they are made once.
     pub(crate) routes: OnceLock<network::Routes>,
+    pub(crate) network_workloads: OnceLock<Result<network::Workloads, Problem>>,
 }
 
 impl<'a> Deref for Cluster<'a> {
@@ -50,6 +51,7 @@ impl<'a> Cluster<'a> {
             is_founded: observed.is_founded(),
             pod_ranges: HashMap::new(),
             routes: OnceLock::new(),
+            network_workloads: OnceLock::new(),
         };
         // The order of the inventory must not show in any file.
         cluster.control_planes.sort_by_key(|host| &host.name);
@@ -102,9 +104,15 @@ impl<'a> Cluster<'a> {
         self.catalogue.file(name, facts.arch().unwrap_or_default())
     }
 
-    /// Every node has the API on its loopback address: its own server, or a balancer in front of all.
+    /// The API on the loopback address: a control plane's own server, or a worker's balancer in front of all.
     pub(crate) fn local_api(&self) -> String {
         https([127, 0, 0, 1].into(), self.spec.api.port.0)
+    }
+
+    /// Where the node's kubelet and kube-proxy find the API.
+    pub(crate) fn api_for(&self, host: &Host) -> String {
+        let is_local = host.has(Role::ControlPlane) || self.spec.api.has_local_balancer();
+        self.spec.api.front_url().filter(|_| !is_local).unwrap_or_else(|| self.local_api())
     }
 
     pub(crate) fn trust(&self, authority: Authority) -> File {
@@ -129,9 +137,9 @@ impl<'a> Cluster<'a> {
         self.credential(identity, Form::Pair).at(format!("{}/{name}.crt", paths::PKI))
     }
 
-    /// `/etc/kubernetes/NAME.conf`, for a client of the local API that holds `certificate`.
-    pub(crate) fn kubeconfig(&self, name: &str, certificate: &File) -> File {
-        let kubeconfig = Kubeconfig { cluster: "local", server: &self.local_api(), user: name };
+    /// `/etc/kubernetes/NAME.conf`, for a client of `server` that holds `certificate`.
+    pub(crate) fn kubeconfig(&self, name: &str, certificate: &File, server: &str) -> File {
+        let kubeconfig = Kubeconfig { cluster: "local", server, user: name };
         let key = certificate.key_path().unwrap_or_else(|| certificate.path.clone());
         File::yaml(
             format!("/etc/kubernetes/{name}.conf"),

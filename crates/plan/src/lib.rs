@@ -27,10 +27,11 @@ use keelson_spec::{Name, Spec};
 
 pub use checks::ownership::find_keyring;
 pub use cluster::Cluster;
+pub use components::api_address::api_server_url;
 pub use components::control_plane::ADMINS;
 pub use components::etcd::take_snapshot;
 pub use components::{API_SERVER, ETCD, KUBELET};
-pub use network::{api_server_url, manifests_needed};
+pub use network::{Release, manifests_needed, releases, watched_paths};
 pub use nodes::{CORDON_MARK, NodeEdit, is_ready, ready_condition};
 pub use observed::*;
 pub use record::{Record, Settings};

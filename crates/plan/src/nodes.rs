@@ -15,6 +15,7 @@ pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 pub const CORDON_MARK: &str = "keelson/cordoned";
 /// These list what Keelson set, so that it takes away only its own.
 const OWN_LABELS: &str = "keelson/labels";
+const OWN_ANNOTATIONS: &str = "keelson/annotations";
 const OWN_TAINTS: &str = "keelson/taints";
 
 pub fn ready_condition(node: &Value) -> &Value {
@@ -59,7 +60,7 @@ pub fn share_pod_ranges<'a>(cluster: &Cluster<'a>) -> Result<HashMap<&'a Name, V
         taken.extend(&ranges);
         shares.insert(&host.name, ranges);
     }
-    let mut free: Vec<_> = (network.pod_cidrs.iter())
+    let mut free: Vec<_> = (network.node_ranges().iter())
         .map(|range| (range, range.subnets(network.node_prefix_in(range)).into_iter().flatten().map(Cidr)))
         .collect();
     let is_new = |host: &&Host| cluster.api().is_some() && cluster.may_write(host);
@@ -80,6 +81,7 @@ pub fn share_pod_ranges<'a>(cluster: &Cluster<'a>) -> Result<HashMap<&'a Name, V
 pub struct NodeEdit {
     name: Name,
     labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
     taints: Vec<Taint>,
     pod_ranges: Vec<Cidr>,
     addresses: Vec<IpAddr>,
@@ -87,7 +89,7 @@ pub struct NodeEdit {
 
 impl NodeEdit {
     pub(crate) fn new(cluster: &Cluster, host: &Host) -> Self {
-        let mut labels = BTreeMap::new();
+        let [mut labels, annotations] = crate::network::node_marks(cluster.spec, host);
         let mut taints = host.taints.clone();
         if host.has(Role::ControlPlane) {
             labels.insert(CONTROL_PLANE.into(), String::new());
@@ -108,6 +110,7 @@ impl NodeEdit {
         Self {
             name: host.name.clone(),
             labels,
+            annotations,
             taints,
             pod_ranges: cluster.pod_ranges(host).to_vec(),
             addresses,
@@ -131,17 +134,20 @@ impl NodeEdit {
         let own = |list: &str| {
             metadata["annotations"][list].as_str().unwrap_or_default().split(',').collect::<Vec<_>>()
         };
-        let mut labels = json!({});
-        for key in
-            own(OWN_LABELS).into_iter().filter(|key| !key.is_empty() && !self.labels.contains_key(*key))
-        {
-            labels[key] = Value::Null;
-            changes.push(format!("-label {key}"));
-        }
-        for (key, value) in self.labels.iter().filter(|(key, value)| metadata["labels"][key] != **value) {
-            labels[key] = value.as_str().into();
-            changes.push(format!("+label {key}={value}"));
-        }
+        let mut patch_marks = |kind: &str, list: &str, wanted: &BTreeMap<String, String>| {
+            let (mut patch, live) = (json!({}), &metadata[format!("{kind}s")]);
+            for key in own(list).into_iter().filter(|key| !key.is_empty() && !wanted.contains_key(*key)) {
+                patch[key] = Value::Null;
+                changes.push(format!("-{kind} {key}"));
+            }
+            for (key, value) in wanted.iter().filter(|(key, value)| live[key] != **value) {
+                patch[key] = value.as_str().into();
+                changes.push(format!("+{kind} {key}={value}"));
+            }
+            patch
+        };
+        let labels = patch_marks("label", OWN_LABELS, &self.labels);
+        let mut annotations = patch_marks("annotation", OWN_ANNOTATIONS, &self.annotations);
 
         let identify = |taint: &Taint| format!("{}:{}", taint.key, taint.effect);
         let wanted: Vec<_> = self.taints.iter().map(identify).collect();
@@ -162,11 +168,16 @@ impl NodeEdit {
             changes.push(format!("+taint {taint}"));
         }
 
-        let annotations = json!({OWN_LABELS: joined(self.labels.keys()), OWN_TAINTS: joined(wanted)});
-        if changes.is_empty()
-            && [OWN_LABELS, OWN_TAINTS].iter().any(|list| annotations[list] != joined(own(list)))
-        {
-            changes.push("note which labels and taints are Keelson's".into());
+        let lists = [
+            (OWN_LABELS, joined(self.labels.keys())),
+            (OWN_ANNOTATIONS, joined(self.annotations.keys())),
+            (OWN_TAINTS, joined(wanted)),
+        ];
+        if changes.is_empty() && lists.iter().any(|(list, keys)| *keys != joined(own(list))) {
+            changes.push("note which labels, annotations and taints are Keelson's".into());
+        }
+        for (list, keys) in lists {
+            annotations[list] = keys.into();
         }
         // Taints are one list, so the version guards against losing one that is added meanwhile.
         let metadata = json!({"resourceVersion": metadata["resourceVersion"], "labels": labels, "annotations": annotations});

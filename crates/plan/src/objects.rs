@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
 use crate::wanted::yaml;
@@ -22,11 +21,15 @@ pub struct Group {
     pub name: String,
     /// A namespaced object states its namespace, and any other states none.
     pub objects: Vec<Value>,
+    /// Paths of other installers' objects that these replace.
+    pub replaces: Vec<&'static str>,
+    /// Whether what was applied earlier stays as it is.
+    pub is_held: bool,
 }
 
 impl Group {
     pub fn new(name: &str, objects: Vec<Value>) -> Self {
-        Self { name: name.into(), objects }
+        Self { name: name.into(), objects, replaces: Vec::new(), is_held: false }
     }
 }
 
@@ -99,11 +102,15 @@ pub fn may_prune(path: &str) -> bool {
     !NEVER_PRUNED.contains(&short_name(path).split('/').next().unwrap_or_default())
 }
 
+/// A short mark that changes with the text.
+pub fn digest(text: &str) -> String {
+    hex::encode(&ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref()[..8])
+}
+
 /// The object as it is applied.
 pub fn stamped(object: &Value) -> Value {
     let mut stamped = object.clone();
-    stamped["metadata"]["annotations"][DIGEST] =
-        hex::encode(&digest(&SHA256, object.to_string().as_bytes()).as_ref()[..8]).into();
+    stamped["metadata"]["annotations"][DIGEST] = digest(&object.to_string()).into();
     stamped
 }
 

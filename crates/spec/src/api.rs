@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::Checks;
-use crate::{AsNumber, Name, Port, Role, Secret, Spec, Text, Version, Word, section};
+use crate::{AsNumber, Name, Port, ProxyMode, Role, Secret, Spec, Text, Version, Word, section};
 
 section! {
     pub struct Api {
@@ -139,7 +139,7 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
         check_keepalived(spec, checks);
     }
     if api.kube_vip.enabled {
-        check_kube_vip(api, checks);
+        check_kube_vip(spec, checks);
     }
 }
 
@@ -167,13 +167,13 @@ fn check_keepalived(spec: &Spec, checks: &mut Checks) {
         checks.fail("api.keepalived.routerId", "VRRP has no router ID 0", "choose from 1 to 255");
     }
     for (index, host) in spec.hosts.iter().enumerate() {
-        // VRRP reserves 0 for leaving and 255 for an address's permanent owner.
-        if let Some(priority @ (0 | 255)) = host.network.virtual_ip_priority {
+        // VRRP reserves 0 and 255, and an unhealthy host has 1.
+        if let Some(priority @ (0 | 1 | 255)) = host.network.virtual_ip_priority {
             let field = format!("hosts.{index}.network.virtualIpPriority");
             checks.fail(
                 &field,
                 format!("host {} cannot have priority {priority}", host.name),
-                "choose from 1 to 254",
+                "choose from 2 to 254",
             );
         }
     }
@@ -183,8 +183,13 @@ fn check_keepalived(spec: &Spec, checks: &mut Checks) {
     }
 }
 
-fn check_kube_vip(api: &Api, checks: &mut Checks) {
-    let kube_vip = &api.kube_vip;
+fn check_kube_vip(spec: &Spec, checks: &mut Checks) {
+    let (api, kube_vip) = (&spec.api, &spec.api.kube_vip);
+    let is_strict = spec.kube_proxy.config.get("ipvs").is_some_and(|ipvs| ipvs["strictARP"] == true);
+    if kube_vip.services && kube_vip.uses_arp() && spec.kube_proxy.mode == ProxyMode::Ipvs && !is_strict {
+        let message = "under IPVS every node would answer ARP for the Services that kube-vip holds";
+        checks.fail("api.kubeVip.services", message, "set `kubeProxy.config.ipvs.strictARP` to true");
+    }
     if api.virtual_ip.is_none() && !kube_vip.services {
         checks.fail(
             "api.kubeVip",

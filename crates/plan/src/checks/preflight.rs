@@ -6,7 +6,7 @@ use keelson_problem::{Problem, Problems};
 use keelson_spec::Host;
 
 use crate::changes::Changes;
-use crate::components::{CONTAINERD, dns, system};
+use crate::components::{CONTAINERD, api_address, dns, system};
 use crate::{Cluster, ETCD, Facts, KUBELET, Verb, delivery, network, paths};
 
 /// Well inside the hour by which certificates are backdated.
@@ -34,7 +34,8 @@ pub fn check(cluster: &Cluster, hosts: &[Changes], problems: &mut Problems) {
         check_room(cluster, changes, &mut fail);
     }
     check_resolvers(cluster, problems);
-    network::check(cluster, problems);
+    network::check_hosts(cluster, problems);
+    api_address::check(cluster, problems);
 }
 
 fn check_system(cluster: &Cluster, host: &Host, facts: &Facts, fail: &mut impl FnMut(String, &str)) {

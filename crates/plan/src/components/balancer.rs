@@ -27,7 +27,7 @@ pub fn haproxy(cluster: &Cluster, unit: &str, description: &str, bind: &str) -> 
         &format!("  bind {bind}"),
         "  mode tcp",
         "  balance leastconn",
-        "  timeout connect 2s",
+        "  timeout connect 1s",
         "  timeout client 4h",
         "  timeout server 4h",
         "  timeout check 3s",

@@ -8,7 +8,7 @@ use super::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, etcd, feature_gates
 use crate::record::joined;
 use crate::unit::{CommandLine, Unit};
 use crate::wanted::yaml;
-use crate::{Cluster, Facts, File, Form, Probe, Service, Tier, Tls, Wanted, network, paths};
+use crate::{Cluster, Facts, File, Form, Probe, Service, Tier, Tls, Wanted, paths};
 
 /// The group of people's kubeconfigs. Unlike `system:masters`, its rights can be taken away.
 pub const ADMINS: &str = "keelson:cluster-admins";
@@ -49,7 +49,7 @@ fn api_names(cluster: &Cluster, host: &Host) -> Vec<String> {
     let is_name = |name: &String| name.parse::<std::net::IpAddr>().is_ok();
     names.extend(host.ssh.host.as_ref().map(ToString::to_string).filter(is_name));
     names.extend(spec.api.extra_names.iter().map(ToString::to_string));
-    names.extend(network::api_names(spec));
+    names.extend(super::api_address::names(spec));
     names
 }
 
@@ -155,7 +155,7 @@ fn controller_manager(cluster: &Cluster, facts: &Facts) -> Service {
     let service = controller(cluster, facts, CONTROLLER_MANAGER, 10257, flags, |command| {
         let command = command
             .flag("allocate-node-cidrs", true)
-            .flag("cluster-cidr", joined(&spec.network.pod_cidrs))
+            .flag("cluster-cidr", joined(spec.network.node_ranges()))
             .flag("service-cluster-ip-range", joined(&spec.network.service_cidrs))
             .flag("cluster-signing-cert-file", &signer.path)
             .flag("cluster-signing-key-file", &signer_key.path)
@@ -166,7 +166,7 @@ fn controller_manager(cluster: &Cluster, facts: &Facts) -> Service {
             // Each controller asks for its account and token at the start, which the default of 20 drags out.
             .flag("kube-api-qps", 100)
             .flag("kube-api-burst", 200);
-        spec.network.pod_cidrs.iter().fold(command, |command, range| {
+        spec.network.node_ranges().iter().fold(command, |command, range| {
             let flag = if range.is_ipv4() { "node-cidr-mask-size-ipv4" } else { "node-cidr-mask-size-ipv6" };
             command.flag(flag, spec.network.node_prefix_in(range))
         })
@@ -188,7 +188,7 @@ fn controller(
     let program = cluster.program(name, facts);
     let certificate =
         cluster.certificate(short_name, Identity::client(Authority::Cluster, format!("system:{name}")));
-    let kubeconfig = cluster.kubeconfig(short_name, &certificate);
+    let kubeconfig = cluster.kubeconfig(short_name, &certificate, &cluster.local_api());
     let command = CommandLine::new(program.program(name))
         .flag("kubeconfig", &kubeconfig.path)
         .flag("authentication-kubeconfig", &kubeconfig.path)

@@ -32,7 +32,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let spec = cluster.spec;
     let program = cluster.program("kubelet", facts);
     let identity = identity(cluster, host);
-    let kubeconfig = cluster.kubeconfig("kubelet", &identity);
+    let kubeconfig = cluster.kubeconfig("kubelet", &identity, &cluster.api_for(host));
     let names = host.addresses().map(|address| address.to_string()).chain([host.name.to_string()]);
     let serving = Identity::client(Authority::Cluster, host.name.as_str()).serving(Usage::Server, names);
     // Nothing on a worker could renew it, and it grants nothing, so it lasts as long as the authority.
@@ -93,6 +93,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         .reading([File::yaml("/var/lib/kubelet/config.yaml", &config), kubeconfig, identity, serving])
         .reading([cluster.trust(Authority::Cluster)])
         .reading(resolver_file)
+        .reading(super::api_address::static_pod(cluster, host, facts))
         .running([program])
         .after(&[SYSTEM, CONTAINERD, BALANCER, API_SERVER]);
     service.ports.push(command.port("port", port("port", 10250)));

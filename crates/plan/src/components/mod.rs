@@ -1,6 +1,7 @@
 //! One module to a component. Each adds what its hosts, or the API, should hold.
 
 mod access;
+pub mod api_address;
 mod balancer;
 pub mod control_plane;
 pub mod dns;
@@ -40,7 +41,8 @@ pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
     }
     if host.has(Role::ControlPlane) {
         control_plane::add(cluster, host, facts, &mut wanted);
-    } else if host.has(Role::Worker) {
+        api_address::add(cluster, host, facts, &mut wanted);
+    } else if host.has(Role::Worker) && cluster.spec.api.has_local_balancer() {
         balancer::add(cluster, &mut wanted);
     }
     renewal::add(cluster, host, &mut wanted);
@@ -57,6 +59,7 @@ pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
 
 pub fn groups(cluster: &Cluster) -> Result<Vec<Group>, Problems> {
     let mut groups = vec![access::core()];
+    groups.extend(api_address::group(cluster.spec));
     groups.extend(network::groups(cluster)?);
     groups.extend(dns::group(cluster));
     groups.extend(access::from_spec(cluster.spec));
@@ -64,7 +67,7 @@ pub fn groups(cluster: &Cluster) -> Result<Vec<Group>, Problems> {
 }
 
 /// Puts a program on people's path.
-fn tool_link(program: &keelson_artifacts::File, name: &str) -> File {
+pub fn tool_link(program: &keelson_artifacts::File, name: &str) -> File {
     File::link(format!("/usr/local/bin/{name}"), program.program(name))
 }
 

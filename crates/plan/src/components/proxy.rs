@@ -18,7 +18,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let program = cluster.program("kube-proxy", facts);
     // The kubelet keeps this certificate fresh, which nothing would do for one of kube-proxy's own.
     let identity = kubelet::identity(cluster, host);
-    let kubeconfig = cluster.kubeconfig("kube-proxy", &identity);
+    let kubeconfig = cluster.kubeconfig("kube-proxy", &identity, &cluster.api_for(host));
     let mut config = json!({
         "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
         "kind": "KubeProxyConfiguration",

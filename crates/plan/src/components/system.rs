@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelson_spec::{Host, ProxyMode, Role, Spec, Swap};
+use keelson_spec::{Host, ProxyMode, Spec, Swap};
 
 use super::SYSTEM;
 use crate::step::script;
@@ -26,8 +26,8 @@ pub fn commands(spec: &Spec, host: &Host) -> BTreeSet<&'static str> {
             ProxyMode::Ipvs => Some("ipset"),
             ProxyMode::Iptables | ProxyMode::None => None,
         });
-        commands.extend((!host.has(Role::ControlPlane)).then_some("haproxy"));
-        commands.extend(network::commands(spec, host));
+        commands.extend(super::api_address::commands(spec, host));
+        commands.extend(network::commands(spec));
     }
     commands.extend(super::renewal::runs_on(spec, host).then_some("openssl"));
     commands
@@ -37,6 +37,7 @@ pub fn modules(spec: &Spec, host: &Host) -> Vec<String> {
     let mut modules = Vec::new();
     if host.is_node() {
         modules.extend(["overlay", "br_netfilter"]);
+        modules.extend(network::modules(spec));
         if spec.kube_proxy.mode == ProxyMode::Ipvs {
             modules.extend(["ip_vs", "nf_conntrack"]);
         }

@@ -33,11 +33,13 @@ impl Objects {
         groups.extend(dropped.into_iter().map(|name| Group::new(name, Vec::new())));
         let wanted: std::collections::HashSet<_> =
             groups.iter().flat_map(|group| &group.objects).map(objects::path).collect();
-        let pending = groups.into_iter().map(|group| {
+        let pending = groups.into_iter().filter(|group| !group.is_held).map(|group| {
             let applied = ledger.get(group.name.as_str()).map_or(&[][..], Vec::as_slice);
             let prune =
                 applied.iter().rev().filter(|path| !wanted.contains(**path) && objects::may_prune(path));
-            (compare(api, group, applied, prune.map(ToString::to_string).collect()), None)
+            let replaced = group.replaces.iter().filter(|path| api.objects.contains_key(**path));
+            let prune = prune.chain(replaced).map(ToString::to_string).collect();
+            (compare(api, group, applied, prune), None)
         });
         Ok(Self { groups: pending.collect::<Vec<_>>().into() })
     }
@@ -101,7 +103,12 @@ fn compare(api: &ApiState, group: Group, applied: &[&str], prune: Vec<String>) -
             changed.push(object);
         }
     }
-    let is_early = group.name == CORE || edits.iter().any(|edit| edit.kind == EditKind::Create);
+    // Pods that run are replaced only in their turn, whatever new objects come with the change.
+    let restarts_pods = changed
+        .iter()
+        .any(|object| objects::is_workload(object) && api.objects.contains_key(&objects::path(object)));
+    let is_early =
+        group.name == CORE || (!restarts_pods && edits.iter().any(|edit| edit.kind == EditKind::Create));
     edits.extend(prune.iter().map(|path| Edit::new(EditKind::Delete, objects::short_name(path))));
     let step = (!edits.is_empty() || paths != applied).then(|| {
         let title = format!("{} {}", if paths.is_empty() { "remove" } else { "apply" }, group.name);

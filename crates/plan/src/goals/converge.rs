@@ -19,6 +19,7 @@ pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
     let mut problems = Problems::default();
     identity::check(cluster, &mut problems);
     let is_upgrade = versions::check(cluster, &mut problems, &mut plan.notes);
+    network::check_change(cluster, &mut problems, &mut plan.notes);
     check_limit(cluster, &mut problems);
     problems.or_ok(()).map_err(Refusal::Input)?;
     let objects = Objects::new(cluster).map_err(Refusal::Input)?;

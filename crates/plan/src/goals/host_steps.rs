@@ -40,12 +40,13 @@ impl<'a> Work<'a> {
     ) -> Self {
         let packages =
             system::install_packages(cluster.spec, changes.host, changes.facts).map(|step| plan.add(step));
+        let purge = network::purge(cluster.spec, changes.host, changes.facts).map(|step| plan.add(step));
         Self {
             is_cordoned: cluster.node(&changes.host.name).is_some_and(nodes::is_cordoned_by_keelson),
             changes,
             staged,
             standing,
-            prerequisites: keys.into_iter().chain(packages).collect(),
+            prerequisites: keys.into_iter().chain(packages).chain(purge).collect(),
             steps: Vec::new(),
             is_rolling: false,
             up: BTreeMap::new(),

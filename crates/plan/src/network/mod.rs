@@ -1,52 +1,112 @@
 //! The pod network. The rest of the planner knows the plugins only through these functions.
 
+mod calico;
+mod flannel;
+mod leftovers;
+mod multus;
+pub mod patch;
+mod release;
 mod routed;
 
-use keelson_problem::Problems;
-use keelson_spec::{Host, Plugin, Spec};
+use std::collections::BTreeMap;
 
+use keelson_problem::{Problem, Problems};
+use keelson_spec::{Encapsulation, FlannelBackend, Host, Plugin, Spec};
+use serde_json::json;
+
+pub use leftovers::purge;
+pub use release::{Release, Workloads};
 pub use routed::Routes;
 
-use crate::cluster::https;
 use crate::objects::Group;
 use crate::{Cluster, Facts, Settings, Survey, Wanted};
 
 /// The catalogue's names of the release manifests that `groups` reads.
-pub fn manifests_needed(_: &Spec) -> Vec<&'static str> {
-    Vec::new()
+pub fn manifests_needed(spec: &Spec) -> Vec<&'static str> {
+    let network = &spec.network;
+    let manifests = [
+        (network.runs_calico(), calico::manifest(spec)),
+        (has_own_flannel(spec), flannel::MANIFEST),
+        (network.multus.enabled, multus::MANIFEST),
+    ];
+    manifests.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, name)| name).collect()
 }
 
-/// Where clients outside the cluster find the API, given a control plane that is up.
-pub fn api_server_url(spec: &Spec, healthy: &Host) -> String {
-    https(healthy.address, spec.api.port.0)
+/// Canal's manifest brings its own.
+fn has_own_flannel(spec: &Spec) -> bool {
+    spec.network.runs_flannel() && spec.network.plugin != Plugin::Canal
 }
 
-/// The API's shared names and addresses, for its certificate.
-pub fn api_names(_: &Spec) -> Vec<String> {
-    Vec::new()
+/// What Keelson makes of each of [`manifests_needed`].
+pub fn releases(cluster: &Cluster) -> Vec<Release> {
+    let release = |manifest| match manifest {
+        flannel::MANIFEST => flannel::release(cluster.spec),
+        multus::MANIFEST => multus::release(cluster),
+        _ => calico::release(cluster),
+    };
+    manifests_needed(cluster.spec).into_iter().map(release).collect()
 }
 
-pub fn commands(spec: &Spec, _: &Host) -> Vec<&'static str> {
-    if spec.network.plugin == Plugin::Routed { vec!["nft"] } else { Vec::new() }
+/// What the planner reads from the API, beside the objects that it applies.
+pub fn watched_paths(cluster: &Cluster) -> Vec<String> {
+    let calico = calico::watched_paths(cluster).filter(|_| cluster.spec.network.runs_calico());
+    let flannel = flannel::OLD_DAEMON_SETS.into_iter().filter(|_| has_own_flannel(cluster.spec));
+    calico.chain(flannel.map(Into::into)).collect()
 }
 
-pub fn survey(_: &Spec, _: &Host, _: &mut Survey) {}
+pub fn commands(spec: &Spec) -> Option<&'static str> {
+    (spec.network.plugin == Plugin::Routed).then_some("nft")
+}
+
+/// Tunnels that some kernels lack.
+pub fn modules(spec: &Spec) -> impl Iterator<Item = &'static str> {
+    let network = &spec.network;
+    let is_calico = network.plugin == Plugin::Calico;
+    let has_ipip = is_calico && network.calico.ipip_mode != Encapsulation::Never;
+    let has_wireguard = (is_calico && network.calico.wireguard)
+        || (network.runs_flannel() && network.flannel.backend == FlannelBackend::Wireguard);
+    has_ipip.then_some("ipip").into_iter().chain(has_wireguard.then_some("wireguard"))
+}
+
+pub fn survey(spec: &Spec, survey: &mut Survey) {
+    leftovers::survey(spec, survey);
+}
 
 /// Whether Keelson brings a network, without which no node becomes ready.
 pub fn is_installed(spec: &Spec) -> bool {
     spec.network.plugin != Plugin::None
 }
 
+/// Calico's pools are not among these: they are compared with the live ones, which a user may migrate.
 pub fn fixed_settings(spec: &Spec, settings: &mut Settings) {
+    let network = &spec.network;
+    let mut fix = |field: &str, value: String| settings.insert(format!("network.{field}"), value);
     if is_installed(spec) {
-        settings.insert("network.plugin".into(), format!("{:?}", spec.network.plugin).to_lowercase());
+        fix("plugin", network.plugin.to_string());
+    }
+    fix("multus.flannelCidr", network.second_range().map_or("unset".into(), ToString::to_string));
+    if network.plugin == Plugin::Calico {
+        fix("calico.vxlanVni", network.calico.vxlan_vni.to_string());
+        fix("calico.vxlanPort", network.calico.vxlan_port.to_string());
+    }
+    if network.runs_flannel() {
+        fix("flannel.backend", json!(network.flannel.backend).as_str().unwrap_or_default().into());
+        fix("flannel.vni", network.flannel.vni.to_string());
+        fix("flannel.port", network.flannel.udp_port().to_string());
     }
 }
 
-/// What the plugin needs of the hosts and the live cluster.
-pub fn check(cluster: &Cluster, problems: &mut Problems) {
+/// What the plugin needs of the hosts.
+pub fn check_hosts(cluster: &Cluster, problems: &mut Problems) {
     if cluster.spec.network.plugin == Plugin::Routed {
         routed::check(cluster, problems);
+    }
+}
+
+/// Whether the running network can become the wanted one.
+pub fn check_change(cluster: &Cluster, problems: &mut Problems, notes: &mut Vec<Problem>) {
+    if cluster.spec.network.runs_calico() {
+        calico::live::check(cluster, problems, notes);
     }
 }
 
@@ -54,8 +114,34 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     if cluster.spec.network.plugin == Plugin::Routed {
         routed::add(cluster, host, facts, wanted);
     }
+    if cluster.spec.network.runs_calico() {
+        calico::add_calicoctl(cluster, host, facts, wanted);
+    }
+    // A manifest that cannot be read stops the plan in `groups`.
+    wanted.images.extend(workloads(cluster).iter().flat_map(|workloads| workloads.images.iter().cloned()));
 }
 
-pub fn groups(_: &Cluster) -> Result<Vec<Group>, Problems> {
-    Ok(Vec::new())
+/// The labels and annotations by which the plugin knows a node's own settings.
+pub fn node_marks(spec: &Spec, host: &Host) -> [BTreeMap<String, String>; 2] {
+    match spec.network.plugin {
+        Plugin::Calico => [calico::node_labels(host), calico::node_annotations(host)],
+        _ => Default::default(),
+    }
+}
+
+pub fn groups(cluster: &Cluster) -> Result<Vec<Group>, Problems> {
+    Ok(workloads(cluster).as_ref().map_err(Clone::clone)?.groups.clone())
+}
+
+fn workloads<'a>(cluster: &'a Cluster) -> &'a Result<Workloads, Problem> {
+    cluster.network_workloads.get_or_init(|| {
+        let mut workloads = Workloads::default();
+        for release in releases(cluster) {
+            match release.name {
+                calico::GROUP if calico::live::is_held(cluster) => workloads.hold(cluster, calico::GROUP),
+                _ => workloads.add(cluster, release)?,
+            }
+        }
+        Ok(workloads)
+    })
 }

@@ -40,7 +40,11 @@ fn routes(cluster: &Cluster) -> Routes {
 
 pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let own = cluster.pod_ranges(host);
-    let mtu = host.network.mtu.or(facts.interface_of(host.address).map(|interface| interface.mtu));
+    let mtu = host
+        .network
+        .mtu
+        .or(cluster.spec.network.mtu)
+        .or(facts.interface_of(host.address).map(|interface| interface.mtu));
     let subnets: Vec<_> = own.iter().map(|range| json!([{"subnet": range}])).collect();
     let config = json!({"cniVersion": "1.0.0", "name": "routed", "plugins": [
         {

@@ -181,7 +181,7 @@ impl Spec {
 }
 
 pub(super) fn check(spec: &Spec, checks: &mut Checks) {
-    if !spec.network.plugin.enforces_policy() {
+    if !spec.network.runs_calico() {
         return;
     }
     let calico = &spec.network.calico;

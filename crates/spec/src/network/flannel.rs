@@ -43,7 +43,7 @@ pub enum FlannelBackend {
 pub(super) fn check(spec: &Spec, checks: &mut Checks) {
     let (network, flannel) = (&spec.network, &spec.network.flannel);
     let beside_calico = network.second_range().is_some();
-    if !matches!(network.plugin, Plugin::Flannel | Plugin::Canal) && !beside_calico {
+    if !network.runs_flannel() {
         return;
     }
     check_vni("network.flannel.vni", flannel.vni, checks);

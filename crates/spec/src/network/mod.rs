@@ -53,6 +53,15 @@ impl Network {
         self.second_range().map_or(&self.pod_cidrs, std::slice::from_ref)
     }
 
+    /// Calico is what enforces network policy.
+    pub fn runs_calico(&self) -> bool {
+        matches!(self.plugin, Plugin::Calico | Plugin::Canal)
+    }
+
+    pub fn runs_flannel(&self) -> bool {
+        matches!(self.plugin, Plugin::Flannel | Plugin::Canal) || self.second_range().is_some()
+    }
+
     pub fn has_ipv4(&self) -> bool {
         self.pod_cidrs.iter().any(Cidr::is_ipv4)
     }
@@ -74,12 +83,6 @@ pub enum Plugin {
     Routed,
     /// The user installs a plugin afterwards.
     None,
-}
-
-impl Plugin {
-    pub fn enforces_policy(self) -> bool {
-        matches!(self, Self::Calico | Self::Canal)
-    }
 }
 
 impl fmt::Display for Plugin {
@@ -113,7 +116,7 @@ section! {
         pub route_reflector: Option<Ipv4Addr>,
         /// A node in a group peers with that group's route reflectors alone.
         pub reflector_group: Option<Name>,
-        /// The healthy control plane with the highest priority takes over keepalived's virtual IP.
+        /// The healthy control plane with the highest priority holds keepalived's virtual IP.
         pub virtual_ip_priority: Option<u8>,
     }
 }
