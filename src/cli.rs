@@ -3,6 +3,7 @@
 use anyhow::Result;
 use clap::Parser;
 
+use crate::block_on;
 use crate::commands::*;
 
 /// Installs and operates highly available Kubernetes over SSH.
@@ -17,6 +18,31 @@ pub enum Cli {
     Explain(explain::Args),
     /// Print the inventory as cluster.yaml
     Convert(convert::Args),
+    /// Write every unit, config file and manifest, without secrets, offline
+    Render(render::Args),
+    /// Show what apply would change, and change nothing
+    Plan(plan::Args),
+    /// Install, extend, mend or upgrade the cluster until it matches the inventory
+    Apply(apply::Args),
+    /// Show each host's health and when its certificates end
+    Status(status::Args),
+    /// Print an administrator's kubeconfig
+    Kubeconfig(kubeconfig::Args),
+    /// Take hosts out of the cluster and wipe them
+    Remove(remove::RemoveArgs),
+    /// Bring a rebuilt or broken host back afresh
+    Replace(remove::ReplaceArgs),
+    /// Wipe the cluster from every host of the inventory
+    Reset(remove::Common),
+    /// Save etcd's data and the cluster's keys in one file
+    Backup(backup::BackupArgs),
+    /// Bring the cluster back from a backup
+    Restore(backup::RestoreArgs),
+    /// Renew certificates, or rotate the authorities or the encryption key
+    #[command(subcommand)]
+    Certs(certs::Command),
+    /// Collect logs and configs, without secrets
+    SupportBundle(status::SupportArgs),
     /// Test the pod network, Services and DNS
     Check(check::Args),
     /// List, fetch, lock, bundle or push programs and images
@@ -36,6 +62,18 @@ impl Cli {
             Self::Inventory(args) => inventory::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Convert(args) => convert::run(args),
+            Self::Render(args) => render::run(args),
+            Self::Plan(args) => block_on(plan::run(args)),
+            Self::Apply(args) => block_on(apply::run(args)),
+            Self::Status(args) => block_on(status::run(args)),
+            Self::Kubeconfig(args) => block_on(kubeconfig::run(args)),
+            Self::Remove(args) => block_on(remove::remove(args)),
+            Self::Replace(args) => block_on(remove::replace(args)),
+            Self::Reset(args) => block_on(remove::reset(args)),
+            Self::Backup(args) => block_on(backup::backup(args)),
+            Self::Restore(args) => block_on(backup::restore(args)),
+            Self::Certs(command) => block_on(certs::run(command)),
+            Self::SupportBundle(args) => block_on(status::support_bundle(args)),
             Self::Check(args) => check::run(args),
             Self::Artifacts(args) => artifacts::run(args),
             Self::Lab(args) => lab::run(args),

@@ -4,14 +4,23 @@
 mod cli;
 mod commands;
 mod input;
+mod limit;
+mod operator;
 mod output;
+mod plan_view;
+mod progress;
+mod sources;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
 fn main() -> ExitCode {
-    match cli::Cli::parse().run() {
+    let outcome = match keelson_execute::answer_password_prompt() {
+        Some(password) => output::data(password + "\n"),
+        None => cli::Cli::parse().run(),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => output::report(&error),
     }
@@ -20,7 +29,7 @@ fn main() -> ExitCode {
 /// Offline commands start no runtime, which keeps them quick and free of threads.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(work);
+    let result = runtime.block_on(Box::pin(work));
     // A prompt that was interrupted still holds a thread.
     runtime.shutdown_background();
     result

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use console::style;
+use keelson_plan::Refusal;
 use keelson_problem::{Problem, Problems};
 use serde::Serialize;
 
@@ -55,6 +56,28 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     data(serde_json::to_string_pretty(value)? + "\n")
 }
 
+/// Replaces the file in one step with one that only its owner can read.
+pub fn private_file(path: &std::path::Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    let write = || {
+        let path = std::path::absolute(path)?;
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        file.write_all(bytes.as_ref())?;
+        anyhow::Ok(file.persist(&path)?)
+    };
+    write().map(drop).map_err(|error| error.context(format!("cannot write {}", path.display())))
+}
+
+/// Rows with their columns lined up.
+pub fn table(rows: Vec<Vec<String>>) -> String {
+    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| console::measure_text_width(cell)).max();
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
 pub fn note(message: impl fmt::Display) {
     eprintln!("{} {message}", style("note:").for_stderr().cyan().bold());
 }
@@ -76,6 +99,9 @@ pub fn report(failure: &anyhow::Error) -> ExitCode {
     } else if let Some(problems) = failure.downcast_ref::<Problems>() {
         problems.0.iter().for_each(error);
         Exit::BAD_INPUT
+    } else if let Some(refusal) = failure.downcast_ref::<Refusal>() {
+        refusal.problems().0.iter().for_each(error);
+        if matches!(refusal, Refusal::Input(_)) { Exit::BAD_INPUT } else { Exit::FAILED }
     } else if let Some(problem) = failure.downcast_ref::<Problem>() {
         error(problem);
         Exit::BAD_INPUT

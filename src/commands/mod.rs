@@ -1,9 +1,17 @@
 //! One module to a command, each with its `Args` and `run`.
 
+pub mod apply;
 pub mod artifacts;
+pub mod backup;
+pub mod certs;
 pub mod check;
 pub mod convert;
 pub mod explain;
 pub mod inventory;
+pub mod kubeconfig;
 pub mod lab;
+pub mod plan;
+pub mod remove;
+pub mod render;
+pub mod status;
 pub mod validate;

@@ -1,1 +1,40 @@
 //! Observes hosts and runs a plan's steps over SSH.
+
+mod actions;
+mod api;
+pub mod backup;
+mod deliver;
+mod etcd;
+mod facts;
+mod http;
+mod lock;
+mod observe;
+mod patience;
+mod run;
+mod schedule;
+mod ssh;
+mod support;
+mod units;
+
+pub use api::Api;
+pub use observe::{Observer, template_facts};
+pub use run::Run;
+pub use schedule::{Event, Outcome, Stop};
+pub use ssh::{Connections, answer_password_prompt};
+
+/// Seconds since 1970.
+pub fn now() -> keelson_pki::Time {
+    time::OffsetDateTime::now_utc().unix_timestamp()
+}
+
+/// The script `scripts/NAME.sh` with these arguments.
+macro_rules! script {
+    ($name:literal, $arguments:expr) => {
+        keelson_plan::Script {
+            name: $name,
+            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/scripts/", $name, ".sh")),
+            arguments: $arguments.into_iter().map(|argument| argument.to_string()).collect(),
+        }
+    };
+}
+pub(crate) use script;

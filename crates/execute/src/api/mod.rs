@@ -1,0 +1,156 @@
+//! The Kubernetes API, through whichever control plane answers.
+
+mod nodes;
+mod objects;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use keelson_plan::Probe;
+use keelson_spec::{Name, Spec};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde_json::Value;
+
+use crate::http::{Http, unanswered};
+use crate::patience::{Final, keep_trying};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Api {
+    http: Arc<Http>,
+    service: Probe,
+    servers: Vec<Name>,
+    /// The one that was last seen ready.
+    chosen: Mutex<Option<Name>>,
+    pub(crate) limit: Duration,
+}
+
+/// The API's answer to a request that it understood.
+pub struct Answer {
+    pub status: StatusCode,
+    pub body: Value,
+}
+
+impl Answer {
+    pub fn ok(self) -> Result<Value> {
+        match self.status.is_success() {
+            true => Ok(self.body),
+            false => Err(anyhow!("{}", self.body["message"].as_str().unwrap_or(self.status.as_str()))),
+        }
+    }
+
+    /// None for an object that is not there.
+    pub fn found(self) -> Result<Option<Value>> {
+        if self.status == StatusCode::NOT_FOUND { Ok(None) } else { self.ok().map(Some) }
+    }
+}
+
+impl Api {
+    pub(crate) fn new(http: Arc<Http>, spec: &Spec, ready: Option<Name>) -> Self {
+        let servers = spec.hosts_with(keelson_spec::Role::ControlPlane).map(|host| host.name.clone());
+        let servers = servers.filter(|name| http.connections.get(name).is_ok()).collect();
+        let limit = Duration::from_secs(spec.rollout.health_timeout_seconds.into());
+        Self { http, service: Probe::api(spec), servers, chosen: Mutex::new(ready), limit }
+    }
+
+    pub(crate) fn choose(&self, server: Option<&Name>) {
+        *self.chosen.lock().expect("no holder panics") = server.cloned();
+    }
+
+    async fn server(&self) -> Result<Name> {
+        if let Some(server) = self.chosen.lock().expect("no holder panics").clone() {
+            return Ok(server);
+        }
+        anyhow::ensure!(!self.servers.is_empty(), Final(anyhow!("no control plane is within reach")));
+        let probes = self.servers.iter().map(|name| Box::pin(async move { self.http.probe(name, self.service).await.map(|()| name.clone()) }));
+        let (server, _) = futures_util::future::select_ok(probes).await.map_err(|error| error.context("no API server is ready"))?;
+        self.choose(Some(&server));
+        Ok(server)
+    }
+
+    /// One try. A server that fails it is not asked again before it is seen ready.
+    pub async fn try_once(&self, method: Method, path: &str, build: impl Fn(RequestBuilder) -> RequestBuilder) -> Result<Response> {
+        let request = self.http.request(&self.server().await?, self.service, method, path).await;
+        let response = match request {
+            Ok(request) => build(request.timeout(REQUEST_TIMEOUT)).send().await.map_err(|error| unanswered(self.service.port, &error)),
+            Err(error) => Err(error),
+        };
+        let is_unwell = |response: &Response| response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS;
+        if response.as_ref().map_or(true, is_unwell) {
+            self.choose(None);
+        }
+        response
+    }
+
+    /// Tries until some server gives an answer of its own, which may be a refusal.
+    pub async fn call(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Answer> {
+        keep_trying(self.limit, || async {
+            let build = |request: RequestBuilder| match body {
+                Some((kind, body)) => request.header("content-type", kind).body(body.to_string()),
+                None => request,
+            };
+            let response = self.try_once(method.clone(), path, build).await?;
+            let status = response.status();
+            let answer = Answer { status, body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default() };
+            // An eviction that a budget forbids is a 429 too, but one with a cause.
+            let is_busy = status == StatusCode::TOO_MANY_REQUESTS && answer.body["details"]["causes"].is_null();
+            if status.is_server_error() || is_busy { Err(answer.ok().expect_err("it is no success")) } else { Ok(answer) }
+        })
+        .await
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Value>> {
+        self.call(Method::GET, path, None).await?.found()
+    }
+
+    /// Every item, page by page. `path` may hold a query.
+    pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
+        let (mut items, mut next) = (Vec::new(), String::new());
+        loop {
+            let separator = if path.contains('?') { '&' } else { '?' };
+            let mut page = self.call(Method::GET, &format!("{path}{separator}limit=1000&continue={next}"), None).await?.ok()?;
+            items.append(page["items"].as_array_mut().unwrap_or(&mut Vec::new()));
+            match page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
+                Some(token) => next = token.into(),
+                None => return Ok(items),
+            }
+        }
+    }
+
+    pub async fn create(&self, path: &str, object: &Value) -> Result<Answer> {
+        self.call(Method::POST, path, Some(("application/json", object))).await
+    }
+
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<Answer> {
+        self.call(Method::PATCH, path, Some(("application/merge-patch+json", patch))).await
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.call(Method::DELETE, &format!("{path}?propagationPolicy=Background"), None).await?.found().map(drop)
+    }
+
+    /// Watches one object until `lag` has no more to say about it.
+    pub async fn watch(&self, path: &str, lag: impl Fn(&Value) -> Option<String>) -> Result<()> {
+        let (collection, name) = path.rsplit_once('/').expect("a path has a name");
+        let query = format!("{collection}?watch=true&fieldSelector=metadata.name={name}");
+        let last = Mutex::new("it does not exist".to_owned());
+        let watched = keep_trying(self.limit, || async {
+            let mut response = self.try_once(Method::GET, &query, |request| request).await?.error_for_status()?;
+            let mut buffer = Vec::new();
+            while let Some(chunk) = response.chunk().await? {
+                buffer.extend_from_slice(&chunk);
+                while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
+                    let event: Value = serde_json::from_slice(buffer.drain(..=end).as_slice())?;
+                    if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
+                        let Some(lag) = lag(&event["object"]) else { return Ok(()) };
+                        *last.lock().expect("no holder panics") = lag;
+                    }
+                }
+            }
+            Err(anyhow!("the watch ended"))
+        });
+        let outcome = watched.await;
+        outcome.map_err(|_| anyhow!("gave up after {} s: {}", self.limit.as_secs(), last.lock().expect("no holder panics")))
+    }
+}

@@ -1,0 +1,143 @@
+//! Editing, draining and awaiting Nodes.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use futures_util::future::join_all;
+use keelson_plan::{CORDON_MARK, NodeEdit, is_ready, ready_condition};
+use keelson_spec::Version;
+use reqwest::StatusCode;
+use serde_json::{Value, json};
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use super::Api;
+use crate::patience::keep_trying;
+
+/// A timestamp as seconds since 1970, and zero where there is none.
+pub(super) fn seconds(time: &Value) -> f64 {
+    let time = time.as_str().and_then(|text| OffsetDateTime::parse(text, &Rfc3339).ok());
+    time.map_or(0.0, |time| time.unix_timestamp_nanos() as f64 / 1e9)
+}
+
+fn path(name: &str) -> String {
+    format!("/api/v1/nodes/{name}")
+}
+
+fn pod_name(pod: &Value) -> (&str, &str) {
+    let field = |name: &str| pod["metadata"][name].as_str().unwrap_or_default();
+    (field("namespace"), field("name"))
+}
+
+impl Api {
+    /// Patches the Node as `patch` says from its present state, again if someone else wrote in between.
+    async fn change_node(&self, name: &str, patch: impl Fn(&Value) -> Option<Value>) -> Result<bool> {
+        for _ in 0..20 {
+            let Some(node) = self.get(&path(name)).await? else { return Ok(false) };
+            let Some(mut patch) = patch(&node) else { return Ok(true) };
+            patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"].clone();
+            let answer = self.merge(&path(name), &patch).await?;
+            if answer.status != StatusCode::CONFLICT {
+                return answer.ok().map(|_| true);
+            }
+        }
+        Err(anyhow!("others keep changing the Node"))
+    }
+
+    pub(crate) async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<()> {
+        let patch = |node: &Value| Some(edit.patch(node)).filter(|(_, changes)| !changes.is_empty()).map(|(patch, _)| patch);
+        while !self.change_node(name, patch).await? {
+            let answer = self.create("/api/v1/nodes", &edit.new_node()).await?;
+            if answer.status != StatusCode::CONFLICT {
+                return answer.ok().map(drop);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn delete_node(&self, name: &str) -> Result<()> {
+        self.delete(&path(name)).await
+    }
+
+    pub(crate) async fn uncordon(&self, name: &str) -> Result<()> {
+        let lift = json!({"metadata": {"annotations": {CORDON_MARK: null}}, "spec": {"unschedulable": null}});
+        let is_ours = |node: &Value| !node["metadata"]["annotations"][CORDON_MARK].is_null();
+        self.change_node(name, |node| is_ours(node).then(|| lift.clone())).await.map(drop)
+    }
+
+    async fn pods_on(&self, name: &str) -> Result<Vec<Value>> {
+        self.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")).await
+    }
+
+    /// Evicts, so that disruption budgets hold. A pod that nothing would bring back stays, unless `all`.
+    pub(crate) async fn drain(&self, name: &str, all: bool, limit: Duration) -> Result<()> {
+        let cordon = json!({"metadata": {"annotations": {CORDON_MARK: "true"}}, "spec": {"unschedulable": true}});
+        self.change_node(name, |node| (node["spec"]["unschedulable"] != true).then(|| cordon.clone())).await?;
+        let must_go = |pod: &&Value| {
+            let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+            let is_movable = match owners.find(|owner| owner["controller"] == true) {
+                Some(owner) => owner["kind"] != "DaemonSet" && owner["kind"] != "Node",
+                None => all,
+            };
+            // One that tolerates the cordon would come straight back.
+            let mut tolerations = pod["spec"]["tolerations"].as_array().into_iter().flatten();
+            let returns = tolerations.any(|each| {
+                (each["key"].is_null() || each["key"] == "node.kubernetes.io/unschedulable") && each["effect"] != "NoExecute"
+            });
+            is_movable && !returns && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
+        };
+        keep_trying(limit, || async {
+            let pods = self.pods_on(name).await?;
+            let remaining = join_all(pods.iter().filter(must_go).map(|pod| self.evict(pod))).await;
+            ensure!(remaining.is_empty(), "pods remain:\n  {}", remaining.join("\n  "));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Asks for the pod to go, and says where that stands.
+    async fn evict(&self, pod: &Value) -> String {
+        let (namespace, name) = pod_name(pod);
+        let mut state = "it is still ending".to_owned();
+        if pod["metadata"]["deletionTimestamp"].is_null() {
+            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+            let answer = self.create(&format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), &eviction).await;
+            let cause = answer.as_ref().ok().and_then(|answer| answer.body["details"]["causes"][0]["message"].as_str()).map(str::to_owned);
+            if let Err(error) = answer.and_then(super::Answer::found) {
+                state = cause.unwrap_or(error.to_string());
+            }
+        }
+        format!("{namespace}/{name}: {state}")
+    }
+
+    /// `started` is by the host's clock, as are the kubelet's reports.
+    pub(crate) async fn await_node(&self, name: &str, version: Version, ready: bool, started: f64) -> Result<()> {
+        let lag = |node: &Value| {
+            let condition = ready_condition(node);
+            let running = node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap_or_default();
+            let is_version = running.split(['-', '+']).next().is_some_and(|text| text.parse() == Ok(version));
+            if condition.is_null() || seconds(&condition["lastHeartbeatTime"]) < started.floor() {
+                Some("the kubelet has not reported to the API".into())
+            } else if !is_version {
+                Some(format!("the kubelet reports version {running}"))
+            } else {
+                (ready && !is_ready(node)).then(|| format!("the node is not ready: {}", condition["message"].as_str().unwrap_or_default()))
+            }
+        };
+        self.watch(&path(name), lag).await
+    }
+
+    /// A kubelet that restarts probes its pods afresh. One that stays unready is the workload's own matter.
+    pub(crate) async fn await_pods(&self, name: &str, started: f64) -> Result<()> {
+        let is_recovering = |pod: &Value| {
+            let since = seconds(&ready_condition(pod)["lastTransitionTime"]);
+            pod["status"]["phase"] == "Running" && !is_ready(pod) && since >= started.floor()
+        };
+        let settled = keep_trying(Duration::from_secs(60).min(self.limit), || async {
+            ensure!(!self.pods_on(name).await?.iter().any(is_recovering), "pods are unready");
+            Ok(())
+        });
+        let _ = settled.await;
+        Ok(())
+    }
+}

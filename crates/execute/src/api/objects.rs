@@ -1,0 +1,110 @@
+//! Applying, pruning and awaiting objects.
+
+use anyhow::{Context, Result, anyhow};
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use keelson_plan::objects::{self, LEDGER};
+use reqwest::{Method, StatusCode};
+use serde_json::{Value, json};
+
+use super::Api;
+use crate::patience::{Final, keep_trying};
+
+impl Api {
+    /// Server-side, so that fields which others own are left alone.
+    pub async fn apply(&self, object: &Value) -> Result<()> {
+        let path = objects::path(object);
+        let query = format!("{path}?fieldManager=keelson&force=true");
+        let applied = keep_trying(self.limit.min(std::time::Duration::from_secs(30)), || async {
+            let answer = self.call(Method::PATCH, &query, Some(("application/apply-patch+yaml", object))).await?;
+            // A new kind, or a system namespace of a new cluster, can take a moment to appear.
+            let may_pass = answer.status == StatusCode::NOT_FOUND;
+            let is_rebinding = answer.body["message"].as_str().is_some_and(|message| message.contains("cannot change roleRef"));
+            if is_rebinding {
+                self.delete(&path).await?;
+            }
+            answer.ok().map_err(|error| if may_pass || is_rebinding { error } else { Final(error).into() })
+        });
+        applied.await.map(drop).with_context(|| format!("cannot apply {}", objects::short_name(&path)))
+    }
+
+    async fn record(&self, group: &str, paths: &[String]) -> Result<()> {
+        let entry = (!paths.is_empty()).then(|| paths.join("\n"));
+        let patch = json!({"data": {"format": "1", format!("group.{group}"): entry}});
+        if self.merge(LEDGER, &patch).await?.found()?.is_none() {
+            self.apply(&objects::object("v1", "ConfigMap", "keelson", Some("kube-system"), json!({}))).await?;
+            self.merge(LEDGER, &patch).await?.ok()?;
+        }
+        Ok(())
+    }
+
+    /// What others need comes first: kinds and namespaces, then accounts and configs, then workloads.
+    pub(crate) async fn apply_group(&self, group: &str, changed: &[Value], prune: &[String], paths: &[String]) -> Result<()> {
+        let round = |object: &Value| match object["kind"].as_str().unwrap_or_default() {
+            "CustomResourceDefinition" | "Namespace" => 0,
+            kind if kind.ends_with("WebhookConfiguration") || kind == "APIService" => 3,
+            _ if objects::is_workload(object) => 2,
+            _ => 1,
+        };
+        // On record before they exist, so that a run that dies leaves nothing that cannot be pruned.
+        self.record(group, &[paths, prune].concat()).await?;
+        for number in 0..=3 {
+            try_join_all(changed.iter().filter(|object| round(object) == number).map(|object| self.apply(object))).await?;
+        }
+        for path in prune {
+            self.delete(path).await.with_context(|| format!("cannot delete {}", objects::short_name(path)))?;
+        }
+        if prune.is_empty() { Ok(()) } else { self.record(group, paths).await }
+    }
+
+    pub(crate) async fn await_workload(&self, path: &str, excused: usize) -> Result<()> {
+        let Err(error) = self.watch(path, |workload| objects::rollout_lag(workload, excused)).await else { return Ok(()) };
+        let causes = self.stuck_pods(path).await.unwrap_or_default();
+        Err(anyhow!("{error}{}", causes.iter().take(5).map(|cause| format!("\n  {cause}")).collect::<String>()))
+    }
+
+    async fn stuck_pods(&self, path: &str) -> Result<Vec<String>> {
+        let workload = self.get(path).await?.unwrap_or_default();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let labels = workload["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+        let selector: Vec<_> = labels.map(|(key, value)| format!("{key}%3D{}", text(value))).collect();
+        let namespace = text(&workload["metadata"]["namespace"]);
+        let pods = self.list(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector={}", selector.join(","))).await?;
+        let explain = |pod: &Value| {
+            let list = |field: &str| pod["status"][field].as_array().cloned().unwrap_or_default();
+            let waiting = [list("initContainerStatuses"), list("containerStatuses")].concat().into_iter().map(|status| status["state"]["waiting"].clone());
+            let unmet = list("conditions").into_iter().filter(|condition| condition["status"] == "False");
+            let cause = waiting.chain(unmet).find(|cause| cause["reason"].is_string()).unwrap_or_default();
+            format!("{} on {}: {} {}", text(&pod["metadata"]["name"]), text(&pod["spec"]["nodeName"]), text(&cause["reason"]), text(&cause["message"]))
+        };
+        Ok(pods.iter().filter(|pod| !keelson_plan::is_ready(pod)).map(explain).collect())
+    }
+
+    /// Frees a lease that was last renewed, by its holder's clock, before that holder's restart.
+    pub(crate) async fn release_lease(&self, name: &str, holder_prefix: &str, restarted: f64) -> Result<()> {
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{name}");
+        let Some(lease) = self.get(&path).await? else { return Ok(()) };
+        let is_ours = lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder.starts_with(holder_prefix));
+        if is_ours && super::nodes::seconds(&lease["spec"]["renewTime"]) < restarted {
+            let version = &lease["metadata"]["resourceVersion"];
+            // A conflict means that someone holds it again, which is the aim.
+            self.merge(&path, &json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}})).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores every Secret again, which encrypts it with the key that is now the first. Returns their number.
+    pub async fn rewrite_secrets(&self) -> Result<usize> {
+        let secrets = self.list("/api/v1/secrets").await?;
+        let rewrite = |secret: &Value| {
+            let metadata = &secret["metadata"];
+            let [namespace, name] = ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default().to_owned());
+            async move {
+                let answer = self.merge(&format!("/api/v1/namespaces/{namespace}/secrets/{name}"), &json!({})).await?;
+                answer.found().map(drop).with_context(|| format!("cannot rewrite the Secret {namespace}/{name}"))
+            }
+        };
+        stream::iter(secrets.iter().map(rewrite).collect::<Vec<_>>()).buffer_unordered(16).try_collect::<()>().await?;
+        Ok(secrets.len())
+    }
+}

@@ -1,0 +1,223 @@
+//! A backup: an etcd snapshot with the keys that make it usable, in one tar file that age may encrypt.
+
+#![allow(deprecated, reason = "most age keys in use are classic ones")]
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use keelson_pki::{Keyring, Time};
+use keelson_plan::{ETCD, Observed, Settings, paths, take_snapshot};
+use keelson_spec::{Name, Spec};
+use ring::digest::{Context as Digest, SHA256};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use crate::{Run, script};
+
+const FORMAT: u32 = 1;
+const MANIFEST: &str = "backup.json";
+const KEYRING: &str = "keyring.json";
+const SNAPSHOT: &str = "etcd.db";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    pub format: u32,
+    pub created: Time,
+    pub settings: Settings,
+    keyring_sha256: String,
+}
+
+/// An age public key. One file cannot be for keys of both kinds.
+#[derive(Clone)]
+pub enum Recipient {
+    Classic(age::x25519::Recipient),
+    PostQuantum(Box<age::pq::Recipient>),
+}
+
+impl std::str::FromStr for Recipient {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let post_quantum = text.parse().map(|key| Self::PostQuantum(Box::new(key)));
+        post_quantum.or(text.parse().map(Self::Classic)).map_err(|_| "it is not an age public key")
+    }
+}
+
+pub struct Backup {
+    pub snapshot: NamedTempFile,
+    /// None for a bare snapshot, such as those that the hosts keep.
+    pub keys: Option<(Manifest, Keyring)>,
+}
+
+impl Run {
+    /// Takes a snapshot on any running member, since one is needed most when the quorum is gone.
+    pub async fn snapshot(&self, spec: &Spec, observed: &Observed) -> Result<(Name, NamedTempFile)> {
+        let running = observed.hosts.iter().filter(|(_, facts)| facts.is_active(ETCD));
+        let (name, facts) = running.max_by_key(|(_, facts)| facts.etcd_is_healthy).context("no etcd member is running")?;
+        let unit = facts.text(&paths::unit(ETCD)).unwrap_or_default();
+        let etcd = unit.split(['=', ' ']).find(|word| word.starts_with(paths::PROGRAMS)).context("etcd's unit is not Keelson's")?;
+        let connection = self.connections.get(name)?;
+        let saved = connection.run(&take_snapshot(spec, &format!("{etcd}ctl"), "backup", 1)).await;
+        let path = saved.with_context(|| format!("{name}: cannot take a snapshot"))?;
+        let snapshot = NamedTempFile::new()?;
+        let mut sink = tokio::fs::File::from_std(snapshot.reopen()?);
+        connection.start(&script!("hand-over", [path.trim()])).await?.finish_into(&mut sink).await?;
+        tokio::io::AsyncWriteExt::flush(&mut sink).await?;
+        Ok((name.clone(), snapshot))
+    }
+}
+
+fn sha256(text: &str) -> String {
+    hex::encode(ring::digest::digest(&SHA256, text.as_bytes()))
+}
+
+/// Writes the file, reads all of it back, and only then gives it its name.
+pub fn write(path: &Path, snapshot: &NamedTempFile, keyring: &Keyring, settings: Settings, recipients: &[Recipient]) -> Result<()> {
+    let keys = keyring.to_json();
+    let manifest = Manifest { format: FORMAT, created: crate::now(), settings, keyring_sha256: sha256(&keys) };
+    let manifest = serde_json::to_string_pretty(&manifest)?;
+    let pack = |sink: &mut dyn Write| {
+        let mut archive = tar::Builder::new(sink);
+        let size = snapshot.as_file().metadata()?.len();
+        let entries: [(_, _, &mut dyn Read); 3] = [
+            (MANIFEST, manifest.len() as u64, &mut manifest.as_bytes()),
+            (KEYRING, keys.len() as u64, &mut keys.as_bytes()),
+            (SNAPSHOT, size, &mut snapshot.reopen()?),
+        ];
+        for (name, size, content) in entries {
+            crate::support::append(&mut archive, name, size, content)?;
+        }
+        archive.finish()
+    };
+    let mut file = NamedTempFile::new_in(std::path::absolute(path)?.parent().context("it is no file")?)?;
+    // A key that exists only for the check below, since the recipients' own are not at hand.
+    let (classic, post_quantum) = (age::x25519::Identity::generate(), age::pq::Identity::generate());
+    if recipients.is_empty() {
+        pack(&mut file)?;
+    } else {
+        let checker = match recipients[0] {
+            Recipient::Classic(_) => Recipient::Classic(classic.to_public()),
+            Recipient::PostQuantum(_) => Recipient::PostQuantum(Box::new(post_quantum.to_public())),
+        };
+        let all = recipients.iter().chain([&checker]).map(|recipient| match recipient {
+            Recipient::Classic(key) => key as &dyn age::Recipient,
+            Recipient::PostQuantum(key) => key.as_ref(),
+        });
+        let mut sink = age::Encryptor::with_recipients(all)?.wrap_output(&mut file)?;
+        pack(&mut sink)?;
+        sink.finish()?;
+    }
+    file.as_file().sync_all()?;
+    open(file.reopen()?, &[&classic, &post_quantum]).context("it does not read back")?;
+    file.persist(path)?;
+    Ok(())
+}
+
+pub fn read(path: &Path, identity_file: Option<&Path>) -> Result<Backup> {
+    let load = |file: &Path| anyhow::Ok(age::IdentityFile::from_buffer(BufReader::new(File::open(file)?))?.into_identities()?);
+    let identities = identity_file.map(|file| load(file).with_context(|| format!("cannot read the key {}", file.display())));
+    let identities = identities.transpose()?.unwrap_or_default();
+    open(File::open(path)?, &identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity).collect::<Vec<_>>())
+}
+
+fn open(file: File, identities: &[&dyn age::Identity]) -> Result<Backup> {
+    let mut source = BufReader::new(file);
+    let mut backup = Backup { snapshot: NamedTempFile::new()?, keys: None };
+    let start = source.fill_buf()?;
+    if start.starts_with(b"age-encryption.org/") {
+        ensure!(!identities.is_empty(), "it is encrypted; name the key with --identity");
+        unpack(age::Decryptor::new_buffered(source)?.decrypt(identities.iter().copied())?, &mut backup)?;
+    } else if start.starts_with(MANIFEST.as_bytes()) {
+        unpack(source, &mut backup)?;
+    } else {
+        std::io::copy(&mut source, &mut backup.snapshot)?;
+    }
+    check_snapshot(backup.snapshot.as_file_mut())?;
+    Ok(backup)
+}
+
+fn unpack(source: impl Read, backup: &mut Backup) -> Result<()> {
+    let (mut manifest, mut keys) = (String::new(), String::new());
+    for entry in tar::Archive::new(source).entries()? {
+        let mut entry = entry?;
+        match entry.path()?.to_str() {
+            Some(MANIFEST) => drop(entry.read_to_string(&mut manifest)?),
+            Some(KEYRING) => drop(entry.read_to_string(&mut keys)?),
+            Some(SNAPSHOT) => drop(std::io::copy(&mut entry, &mut backup.snapshot)?),
+            _ => {}
+        }
+    }
+    let manifest: serde_json::Value = serde_json::from_str(&manifest).context("its manifest is damaged")?;
+    if let Some(format) = manifest["format"].as_u64().filter(|format| *format > FORMAT.into()) {
+        bail!("it has format {format}, which needs a newer Keelson");
+    }
+    let manifest: Manifest = serde_json::from_value(manifest).context("its manifest is damaged")?;
+    ensure!(manifest.keyring_sha256 == sha256(&keys), "its keys are damaged");
+    backup.keys = Some((manifest, Keyring::parse(&keys).context("cannot use its keys")?));
+    Ok(())
+}
+
+/// etcd ends a snapshot with the SHA-256 of the rest.
+fn check_snapshot(file: &mut File) -> Result<()> {
+    const DAMAGED: &str = "its etcd snapshot is damaged, cut short or none at all";
+    let length = file.metadata()?.len().checked_sub(32).filter(|length| *length > 0).context(DAMAGED)?;
+    file.rewind()?;
+    let (mut body, mut digest) = (BufReader::with_capacity(1 << 20, (&*file).take(length)), Digest::new(&SHA256));
+    while let chunk @ [_, ..] = body.fill_buf()? {
+        digest.update(chunk);
+        let length = chunk.len();
+        body.consume(length);
+    }
+    let mut stated = [0; 32];
+    file.read_exact(&mut stated)?;
+    ensure!(digest.finish().as_ref() == stated, DAMAGED);
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use age::secrecy::ExposeSecret;
+
+    use super::*;
+
+    fn snapshot() -> NamedTempFile {
+        let (mut file, data) = (NamedTempFile::new().unwrap(), [7; 100_000]);
+        file.write_all(&[&data, ring::digest::digest(&SHA256, &data).as_ref()].concat()).unwrap();
+        file
+    }
+
+    fn refusal(path: &Path, identity: Option<&Path>) -> String {
+        read(path, identity).err().unwrap().to_string()
+    }
+
+    #[test]
+    fn an_encrypted_backup_opens_only_with_its_key() {
+        let (folder, keyring) = (tempfile::tempdir().unwrap(), Keyring::generate(0).unwrap());
+        let (path, key, identity) = (folder.path().join("b"), folder.path().join("key"), age::x25519::Identity::generate());
+        write(&path, &snapshot(), &keyring, Settings::new(), &[identity.to_public().to_string().parse().unwrap()]).unwrap();
+        assert!(!String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains("PRIVATE KEY"));
+        assert_eq!(refusal(&path, None), "it is encrypted; name the key with --identity");
+        std::fs::write(&key, identity.to_string().expose_secret()).unwrap();
+        assert_eq!(read(&path, Some(&key)).unwrap().keys.unwrap().1, keyring);
+    }
+
+    #[test]
+    fn damage_anywhere_is_found() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("b");
+        write(&path, &snapshot(), &Keyring::generate(0).unwrap(), Settings::new(), &[]).unwrap();
+        let whole = std::fs::read(&path).unwrap();
+        for (at, expected) in [(2000, "its keys are damaged"), (50_000, "its etcd snapshot is damaged")] {
+            let mut damaged = whole.clone();
+            damaged[at] ^= 1;
+            std::fs::write(&path, damaged).unwrap();
+            assert!(refusal(&path, None).starts_with(expected));
+        }
+        std::fs::write(&path, &whole[..60_000]).unwrap();
+        assert!(read(&path, None).is_err());
+        assert!(read(snapshot().path(), None).unwrap().keys.is_none());
+    }
+}

@@ -1,0 +1,85 @@
+//! HTTP to services on the hosts' loopback addresses, through the SSH connections.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use keelson_pki::{Authority, Identity, Keyring};
+use keelson_plan::{Probe, Tls};
+use keelson_spec::Name;
+use reqwest::{Certificate, Client, Method, RequestBuilder};
+
+use crate::Connections;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Http {
+    pub connections: Arc<Connections>,
+    pub keyring: Arc<Keyring>,
+    clients: Mutex<HashMap<(Name, u16), Client>>,
+}
+
+pub fn loopback(port: u16) -> SocketAddr {
+    ([127, 0, 0, 1], port).into()
+}
+
+impl Http {
+    pub fn new(connections: Arc<Connections>, keyring: Arc<Keyring>) -> Arc<Self> {
+        #[allow(deprecated, reason = "ring is the one cryptography library that Keelson builds")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        Arc::new(Self { connections, keyring, clients: Mutex::default() })
+    }
+
+    async fn client(&self, host: &Name, service: Probe) -> Result<Client> {
+        let key = (host.clone(), service.port);
+        if let Some(client) = self.clients.lock().expect("no holder panics").get(&key) {
+            return Ok(client.clone());
+        }
+        let socket = self.connections.get(host)?.tunnel(loopback(service.port)).await?;
+        let builder = Client::builder().unix_socket(socket).no_proxy().user_agent("keelson").connect_timeout(PROBE_TIMEOUT);
+        let builder = match service.tls {
+            Tls::None => builder.tls_certs_only([]),
+            Tls::SelfSigned => builder.tls_certs_only([]).tls_danger_accept_invalid_certs(true),
+            Tls::Mutual(authority) => {
+                // It is made for this run and never stored, so it may have every right.
+                let identity = Identity::client(authority, "keelson");
+                let identity = if authority == Authority::Cluster { identity.in_group("system:masters") } else { identity };
+                let pair = self.keyring.issue(&identity, crate::now(), 7)?;
+                let identity = reqwest::Identity::from_pem((pair.certificate + &pair.key).as_bytes())?;
+                let trusted = Certificate::from_pem_bundle(self.keyring.trusted(authority).as_bytes())?;
+                let builder = builder.tls_certs_only(trusted).identity(identity);
+                // etcd serves its JSON gateway over HTTP/1.
+                if authority == Authority::Etcd { builder.http1_only() } else { builder.http2_prior_knowledge() }
+            }
+        };
+        let client = builder.build()?;
+        Ok(self.clients.lock().expect("no holder panics").entry(key).or_insert(client).clone())
+    }
+
+    /// A request to the service that `service` probes.
+    pub async fn request(&self, host: &Name, service: Probe, method: Method, path: &str) -> Result<RequestBuilder> {
+        let scheme = if service.tls == Tls::None { "http" } else { "https" };
+        Ok(self.client(host, service).await?.request(method, format!("{scheme}://{}{path}", loopback(service.port))))
+    }
+
+    pub async fn probe(&self, host: &Name, probe: Probe) -> Result<()> {
+        let request = self.request(host, probe, Method::GET, probe.path).await?;
+        let response = request.timeout(PROBE_TIMEOUT).send().await.map_err(|error| unanswered(probe.port, &error))?;
+        let (status, body) = (response.status(), response.text().await?);
+        // The API server lists every check, with `[-]` before those that fail.
+        let failing: Vec<_> = body.lines().filter(|line| !line.starts_with("[+]")).take(3).collect();
+        ensure!(status.is_success(), "{} says {}: {}", probe.path, status.as_u16(), failing.join("; "));
+        Ok(())
+    }
+}
+
+/// A tunnel to a closed port opens and then ends, which libraries word in many ways.
+pub fn unanswered(port: u16, error: &reqwest::Error) -> anyhow::Error {
+    let cause = anyhow::Chain::new(error).last().map(ToString::to_string).unwrap_or_default();
+    match cause.contains("certificate") {
+        true => anyhow!("port {port}: {cause}"),
+        false => anyhow!("port {port} does not answer"),
+    }
+}

@@ -1,0 +1,3 @@
+#!/bin/sh
+# FILE: prints it and deletes it.
+cat "$1" && rm "$1"

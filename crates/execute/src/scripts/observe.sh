@@ -1,0 +1,65 @@
+#!/bin/sh
+# COMMANDS PACKAGES MODULES SYSCTLS PATHS FILES UNITS DISKS, each a list with spaces between.
+# Prints one line of base64: facts as `key value`, each section after a line `[name]`, then the files' contents.
+# shellcheck disable=SC2086 # the lists are meant to be split
+state=/var/lib/keelson
+
+report() {
+  managed=$(cat $state/files 2>/dev/null)
+  read -r machine_id 2>/dev/null </etc/machine-id
+  echo "machine-id ${machine_id:-}"
+  echo "uname $(uname -nm)"
+  echo "time $(date +%s)"
+  [ ! -e /sys/fs/cgroup/cgroup.controllers ] || echo cgroup-v2
+  [ "$(wc -l 2>/dev/null </proc/swaps)" -le 1 ] 2>/dev/null || echo swap
+  while read -r key value; do [ "$key" != CapBnd: ] || echo "capabilities $value"; done </proc/self/status
+  for name in $1; do ! command -v $name >/dev/null || echo "command $name"; done
+  for name in $2; do
+    if dpkg-query -Wf '${Status}' $name 2>/dev/null | grep -q ' installed' || rpm -q --whatprovides $name >/dev/null 2>&1; then
+      echo "package $name"
+    fi
+  done
+  for name in $3; do
+    case $name in
+    br_netfilter) sign=/proc/sys/net/bridge ;;
+    ip_vs | nf_conntrack) sign=/proc/net/$name ;;
+    *) sign=/sys/module/$name ;;
+    esac
+    if [ -e $sign ] || [ -e /sys/module/$name ] || grep -qw $name /proc/filesystems || modprobe -nq $name 2>/dev/null; then
+      echo "module $name"
+    fi
+  done
+  for name in $4; do
+    case $name in */*) path=$name ;; *) path=$(echo $name | tr . /) ;; esac
+    ! read -r value 2>/dev/null </proc/sys/$path || echo "sysctl $name $(cat /proc/sys/$path)"
+  done
+  for path in $5; do [ ! -e $path ] || echo "path $path"; done
+  for path in $state/pending/* $state/started/*; do [ ! -e $path ] || echo "mark ${path#$state/}"; done
+  for path in $8; do
+    near=$path
+    while [ ! -d $near/ ]; do near=${near%/*}; done
+    echo "disk $path $(stat -fc '%a %S' $near/)"
+  done
+  files='' units=$7
+  for path in $managed; do
+    echo "managed $path"
+    if [ -L $path ]; then echo "link $path $(readlink $path)"; elif [ -f $path ]; then files="$files $path"; fi
+    case $path in /etc/systemd/system/*) units="$units ${path##*/}" ;; esac
+  done
+  for path in $6; do [ ! -f $path ] || files="$files $path"; done
+
+  echo '[addresses]' && ip -o address show scope global
+  echo '[mtus]' && grep -H . /sys/class/net/*/mtu
+  echo '[routes]' && ip -4 route show proto 75 && ip -6 route show proto 75
+  echo '[listening]' && grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6
+  echo '[units]' && systemctl show -p Id,ActiveState,UnitFileState $units
+  echo '[staged]' && stat -c '%s %n' /opt/keelson/*/*/* /opt/keelson/*/*/.complete*
+  echo '[images]'
+  for ctr in /opt/keelson/containerd/*/ctr; do :; done
+  [ ! -S /run/containerd/containerd.sock ] || $ctr --connect-timeout 1s --timeout 5s -n k8s.io images list -q
+  echo '[files]' && stat -Lc '%s %a %n' $files
+  echo '[contents]' && cat $files </dev/null
+} 2>/dev/null
+
+report "$@" | base64 -w0
+echo

@@ -1,0 +1,30 @@
+//! `keelson apply`
+
+use anyhow::Result;
+use keelson_plan::Goal;
+
+use crate::input::Input;
+use crate::limit::Limit;
+use crate::operator::{Changing, Operator, Reach};
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    changing: Changing,
+    #[command(flatten)]
+    limit: Limit,
+    #[command(flatten)]
+    input: Input,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let spec = args.input.connected_spec().await?;
+    let limit = args.limit.hosts(&spec)?;
+    let mut operator = Operator::connect(spec, Reach::Locked, limit, args.changing.bundle.as_deref()).await?;
+    if !operator.reach(Goal::Converge, &args.changing).await? {
+        return output::data("No changes.\n");
+    }
+    operator.say_done(format!("{} is up to date", operator.spec.name));
+    Ok(())
+}

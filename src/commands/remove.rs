@@ -1,0 +1,55 @@
+//! `keelson remove`, `replace` and `reset`
+
+use anyhow::Result;
+use keelson_plan::Goal;
+use keelson_spec::Name;
+
+use crate::input::Input;
+use crate::operator::{Changing, Operator, Reach};
+
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    changing: Changing,
+    #[command(flatten)]
+    input: Input,
+}
+
+#[derive(clap::Args)]
+pub struct RemoveArgs {
+    #[arg(required = true, value_name = "HOST")]
+    hosts: Vec<Name>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Args)]
+pub struct ReplaceArgs {
+    host: Name,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn remove(args: RemoveArgs) -> Result<()> {
+    let names: Vec<_> = args.hosts.iter().map(Name::as_str).collect();
+    let done = format!("Removed {}", names.join(", "));
+    reach(args.common, Goal::Remove(args.hosts), done).await
+}
+
+pub async fn replace(args: ReplaceArgs) -> Result<()> {
+    let done = format!("Replaced {}", args.host);
+    reach(args.common, Goal::Replace(args.host), done).await
+}
+
+pub async fn reset(common: Common) -> Result<()> {
+    reach(common, Goal::Reset, "The hosts hold no cluster now".into()).await
+}
+
+async fn reach(common: Common, goal: Goal, done: String) -> Result<()> {
+    let spec = common.input.connected_spec().await?;
+    let limit = if let Goal::Remove(hosts) = &goal { Some(hosts.iter().cloned().collect()) } else { None };
+    let mut operator = Operator::connect(spec, Reach::Locked, limit, common.changing.bundle.as_deref()).await?;
+    operator.reach(goal, &common.changing).await?;
+    operator.say_done(done);
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! A plan as people read it.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use console::style;
+use keelson_plan::{Action, Edit, EditKind, Plan, Step, Verb};
+use similar::{ChangeTag, TextDiff};
+
+use crate::output::{self, count};
+
+/// Beyond this many, a step's new files are counted and a heading's hosts are cut short.
+const MOST_LISTED: usize = 6;
+
+pub fn print_notes(plan: &Plan) {
+    plan.notes.iter().chain(&plan.left_out).for_each(output::note);
+}
+
+/// Steps by host, with hosts that get the same steps under one heading.
+pub fn render(plan: &Plan, verbose: bool) -> String {
+    let (mut sections, mut places) = (Vec::<(&str, String)>::new(), HashMap::new());
+    for step in plan.changes() {
+        let subject = step.host.as_deref().unwrap_or("the API");
+        let place = *places.entry(subject).or_insert_with(|| {
+            sections.push((subject, String::new()));
+            sections.len() - 1
+        });
+        write_step(&mut sections[place].1, step, verbose).expect("a string takes any text");
+    }
+    let (mut groups, mut places) = (Vec::<(Vec<&str>, &str)>::new(), HashMap::new());
+    for (subject, body) in &sections {
+        let place = *places.entry(body).or_insert_with(|| {
+            groups.push((Vec::new(), body));
+            groups.len() - 1
+        });
+        groups[place].0.push(subject);
+    }
+    let mut text: String = groups.iter().map(|(hosts, body)| format!("{}\n{body}\n", style(heading(hosts, verbose)).bold())).collect();
+
+    let hosts = plan.changes().filter_map(|step| step.host.as_ref()).collect::<std::collections::HashSet<_>>().len();
+    let restarts = plan.steps.iter().filter(|step| matches!(step.action, Action::Start { verb: Verb::Restart, .. }));
+    let restarts = match restarts.map(|step| step.disrupts).collect::<Vec<_>>()[..] {
+        [] => "nothing restarts".into(),
+        ref all if all.contains(&true) => format!("{}, rolled out host by host", count(all.len(), "restart")),
+        ref all => count(all.len(), "restart"),
+    };
+    text += &format!("Plan: {} on {}; {restarts}.\n", count(plan.changes().count(), "step"), count(hosts, "host"));
+    text.extend(plan.sequel.iter().map(|sequel| format!("More follows: {sequel}.\n")));
+    text
+}
+
+fn heading(hosts: &[&str], verbose: bool) -> String {
+    match hosts.split_at_checked(MOST_LISTED).filter(|(_, rest)| !verbose && !rest.is_empty()) {
+        Some((first, rest)) => format!("{} and {} more", first.join(", "), rest.len()),
+        None => hosts.join(", "),
+    }
+}
+
+fn write_step(text: &mut String, step: &Step, verbose: bool) -> std::fmt::Result {
+    let created = step.edits.iter().filter(|edit| edit.kind == EditKind::Create).count();
+    let lists_new = verbose || created <= MOST_LISTED;
+    let mut asides = step.reasons.clone();
+    if !verbose && asides.len() > 3 {
+        let more = asides.split_off(2).len();
+        asides.push(format!("{more} more"));
+    }
+    asides.extend((!lists_new).then(|| format!("{created} new")));
+    match asides.is_empty() {
+        true => writeln!(text, "  {}", step.title)?,
+        false => writeln!(text, "  {} {}", step.title, style(format!("({})", asides.join("; "))).dim())?,
+    }
+    step.edits.iter().filter(|edit| lists_new || edit.kind != EditKind::Create).try_for_each(|edit| write_edit(text, edit))
+}
+
+fn write_edit(text: &mut String, edit: &Edit) -> std::fmt::Result {
+    let sign = match edit.kind {
+        EditKind::Create => style("+").green(),
+        EditKind::Change => style("~").yellow(),
+        EditKind::Delete => style("-").red(),
+    };
+    let reason = edit.reason.as_ref().map_or(String::new(), |reason| format!(": {reason}"));
+    writeln!(text, "    {sign} {}{reason}", edit.subject)?;
+    let Some((before, after)) = &edit.texts else { return Ok(()) };
+    let diff = TextDiff::from_lines(before.as_str(), after.as_str());
+    for change in diff.grouped_ops(1).iter().flatten().flat_map(|operation| diff.iter_changes(operation)) {
+        let line = style(format!("{} {}", change.tag(), change.value().trim_end_matches('\n')));
+        let line = match change.tag() {
+            ChangeTag::Insert => line.green(),
+            ChangeTag::Delete => line.red(),
+            ChangeTag::Equal => line.dim(),
+        };
+        writeln!(text, "      {line}")?;
+    }
+    Ok(())
+}
