@@ -23,20 +23,23 @@ impl Limit {
         let mut terms = Vec::new();
         for term in pattern.split([',', ':', '\n']).map(str::trim).filter(|term| !term.is_empty()) {
             let name = term.trim_start_matches(['!', '&']);
-            let hosts: BTreeSet<_> = spec.hosts.iter().filter(|host| matches(name, host)).map(|host| host.name.clone()).collect();
+            let hosts: BTreeSet<_> =
+                spec.hosts.iter().filter(|host| matches(name, host)).map(|host| host.name.clone()).collect();
             if hosts.is_empty() {
                 let problem = Problem::new(format!("--limit: `{name}` matches no host or role"));
                 return Err(problem.suggest(name, spec.hosts.iter().map(|host| host.name.as_str())).into());
             }
             terms.push((&term[..term.len() - name.len()], hosts));
         }
-        let with = |sign: &'static str| terms.iter().filter(move |(own, _)| *own == sign).map(|(_, hosts)| hosts);
+        let with =
+            |sign: &'static str| terms.iter().filter(move |(own, _)| *own == sign).map(|(_, hosts)| hosts);
         let is_chosen = |name: &&Name| {
             (with("").next().is_none() || with("").any(|hosts| hosts.contains(*name)))
                 && with("&").all(|hosts| hosts.contains(*name))
                 && !with("!").any(|hosts| hosts.contains(*name))
         };
-        let chosen: BTreeSet<_> = spec.hosts.iter().map(|host| &host.name).filter(is_chosen).cloned().collect();
+        let chosen: BTreeSet<_> =
+            spec.hosts.iter().map(|host| &host.name).filter(is_chosen).cloned().collect();
         if terms.is_empty() || chosen.is_empty() {
             return Err(Problem::new("--limit leaves no host").into());
         }
@@ -60,6 +63,8 @@ fn matches(term: &str, host: &Host) -> bool {
 fn is_wildcard_match(pattern: &str, name: &str) -> bool {
     match pattern.split_once('*') {
         None => pattern == name,
-        Some((start, rest)) => name.strip_prefix(start).is_some_and(|name| (0..=name.len()).any(|skip| is_wildcard_match(rest, &name[skip..]))),
+        Some((start, rest)) => name
+            .strip_prefix(start)
+            .is_some_and(|name| (0..=name.len()).any(|skip| is_wildcard_match(rest, &name[skip..]))),
     }
 }

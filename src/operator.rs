@@ -61,18 +61,27 @@ pub struct Operator {
 
 impl Operator {
     /// Reads the hosts. A limit narrows the workers that are read, but never the control plane.
-    pub async fn connect(spec: Spec, reach: Reach, limit: Option<BTreeSet<Name>>, bundle: Option<&std::path::Path>) -> Result<Self> {
+    pub async fn connect(
+        spec: Spec,
+        reach: Reach,
+        limit: Option<BTreeSet<Name>>,
+        bundle: Option<&std::path::Path>,
+    ) -> Result<Self> {
         let (began, stop) = (Instant::now(), Stop::default());
         let sources = Sources::open(&spec, bundle)?;
         let is_asked = |host: &&Host| {
-            is_control_host(host) || (reach != Reach::ControlHosts && limit.as_ref().is_none_or(|limit| limit.contains(&host.name)))
+            is_control_host(host)
+                || (reach != Reach::ControlHosts
+                    && limit.as_ref().is_none_or(|limit| limit.contains(&host.name)))
         };
         let hosts: Vec<_> = spec.hosts.iter().filter(is_asked).collect();
-        let (observer, observed) = Observer::connect(&spec, &hosts, (reach == Reach::Locked).then_some(&stop)).await?;
+        let (observer, observed) =
+            Observer::connect(&spec, &hosts, (reach == Reach::Locked).then_some(&stop)).await?;
         let found = find_keyring(&spec, &observed)?;
         let has_keys = found.is_some();
         let keyring = Arc::new(found.map_or_else(|| Keyring::generate(observed.now), Ok)?);
-        let run = Run::new(&spec, &observed, observer.connections.clone(), keyring.clone(), sources.store.clone());
+        let run =
+            Run::new(&spec, &observed, observer.connections.clone(), keyring.clone(), sources.store.clone());
         Ok(Self { spec, observed, keyring, has_keys, sources, run, limit, observer, stop, began })
     }
 
@@ -85,7 +94,10 @@ impl Operator {
     }
 
     pub fn require_cluster(&self) -> Result<()> {
-        anyhow::ensure!(self.has_keys, "these hosts hold no cluster of Keelson's\n  hint: `keelson apply` makes one");
+        anyhow::ensure!(
+            self.has_keys,
+            "these hosts hold no cluster of Keelson's\n  hint: `keelson apply` makes one"
+        );
         Ok(())
     }
 
@@ -108,7 +120,15 @@ impl Operator {
 
     pub fn inputs<'a>(&'a self, goal: &'a Goal) -> Inputs<'a> {
         let Self { spec, observed, keyring, sources, limit, .. } = self;
-        Inputs { spec, observed, keyring, catalogue: &sources.catalogue, manifests: &sources.manifests, limit: limit.as_ref(), goal }
+        Inputs {
+            spec,
+            observed,
+            keyring,
+            catalogue: &sources.catalogue,
+            manifests: &sources.manifests,
+            limit: limit.as_ref(),
+            goal,
+        }
     }
 
     pub async fn plan(&mut self, goal: &Goal) -> Result<Plan> {
@@ -119,9 +139,14 @@ impl Operator {
             paths = cluster.groups()?.iter().flat_map(|group| &group.objects).map(objects::path).collect();
             paths.extend(keelson_plan::watched_paths(&cluster));
             // Hosts of one kind need the same programs.
-            let seen = self.spec.hosts.iter().filter_map(|host| Some(((&host.roles, self.observed.hosts.get(&host.name)?.arch()), host)));
+            let seen =
+                self.spec.hosts.iter().filter_map(|host| {
+                    Some(((&host.roles, self.observed.hosts.get(&host.name)?.arch()), host))
+                });
             let kinds: BTreeMap<_, _> = seen.collect();
-            let programs = kinds.values().flat_map(|host| cluster.wanted(host).all_programs().cloned().collect::<Vec<_>>());
+            let programs = kinds
+                .values()
+                .flat_map(|host| cluster.wanted(host).all_programs().cloned().collect::<Vec<_>>());
             let programs: Vec<_> = programs.collect();
             self.sources.store.pin(&mut self.sources.catalogue, &programs).await?;
         }
@@ -162,18 +187,25 @@ impl Operator {
         eprint!("Type `{expected}` to go ahead: ");
         let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next().and_then(Result::ok));
         let answer = tokio::select! { answer = read => answer?, _ = tokio::signal::ctrl_c() => None };
-        if answer.as_deref().map(str::trim).is_some_and(|answer| answer == expected || (answer == "y" && !destroys_data)) {
+        if answer
+            .as_deref()
+            .map(str::trim)
+            .is_some_and(|answer| answer == expected || (answer == "y" && !destroys_data))
+        {
             return Ok(());
         }
         eprintln!();
-        Err(Problem::new("the plan was not confirmed, and was not run").hint("--yes goes ahead without asking").into())
+        Err(Problem::new("the plan was not confirmed, and was not run")
+            .hint("--yes goes ahead without asking")
+            .into())
     }
 
     async fn execute(&self, plan: &Plan, options: &Changing) -> Result<()> {
         if plan.steps.is_empty() {
             return Ok(());
         }
-        let vital: HashSet<_> = self.spec.hosts.iter().filter(is_control_host).map(|host| &host.name).collect();
+        let vital: HashSet<_> =
+            self.spec.hosts.iter().filter(is_control_host).map(|host| &host.name).collect();
         let mut display = progress::Display::new(plan);
         let signals = tokio::spawn(stop_on_signal(self.stop.clone()));
         let outcome = self.run.execute(plan, &vital, &self.stop, |event| display.show(&event)).await;
@@ -186,13 +218,20 @@ impl Operator {
         match self.stop.reason() {
             _ if undone == 0 => Ok(()),
             Some(reason) => Err(anyhow!("stopped because {reason}\n  hint: run it again to go on from here")),
-            None => Err(anyhow!("{} not done\n  hint: once the cause is mended, run it again to go on from here", output::count(undone, "step"))),
+            None => Err(anyhow!(
+                "{} not done\n  hint: once the cause is mended, run it again to go on from here",
+                output::count(undone, "step")
+            )),
         }
     }
 
     /// The closing line.
     pub fn say_done(&self, what: impl std::fmt::Display) {
-        eprintln!("{} ({:.1} s)", console::style(what).for_stderr().bold(), self.began.elapsed().as_secs_f64());
+        eprintln!(
+            "{} ({:.1} s)",
+            console::style(what).for_stderr().bold(),
+            self.began.elapsed().as_secs_f64()
+        );
     }
 }
 

@@ -35,16 +35,25 @@ pub fn render(plan: &Plan, verbose: bool) -> String {
         });
         groups[place].0.push(subject);
     }
-    let mut text: String = groups.iter().map(|(hosts, body)| format!("{}\n{body}\n", style(heading(hosts, verbose)).bold())).collect();
+    let mut text: String = groups
+        .iter()
+        .map(|(hosts, body)| format!("{}\n{body}\n", style(heading(hosts, verbose)).bold()))
+        .collect();
 
-    let hosts = plan.changes().filter_map(|step| step.host.as_ref()).collect::<std::collections::HashSet<_>>().len();
-    let restarts = plan.steps.iter().filter(|step| matches!(step.action, Action::Start { verb: Verb::Restart, .. }));
+    let hosts =
+        plan.changes().filter_map(|step| step.host.as_ref()).collect::<std::collections::HashSet<_>>().len();
+    let restarts =
+        plan.steps.iter().filter(|step| matches!(step.action, Action::Start { verb: Verb::Restart, .. }));
     let restarts = match restarts.map(|step| step.disrupts).collect::<Vec<_>>()[..] {
         [] => "nothing restarts".into(),
         ref all if all.contains(&true) => format!("{}, rolled out host by host", count(all.len(), "restart")),
         ref all => count(all.len(), "restart"),
     };
-    text += &format!("Plan: {} on {}; {restarts}.\n", count(plan.changes().count(), "step"), count(hosts, "host"));
+    text += &format!(
+        "Plan: {} on {}; {restarts}.\n",
+        count(plan.changes().count(), "step"),
+        count(hosts, "host")
+    );
     text.extend(plan.sequel.iter().map(|sequel| format!("More follows: {sequel}.\n")));
     text
 }
@@ -69,7 +78,10 @@ fn write_step(text: &mut String, step: &Step, verbose: bool) -> std::fmt::Result
         true => writeln!(text, "  {}", step.title)?,
         false => writeln!(text, "  {} {}", step.title, style(format!("({})", asides.join("; "))).dim())?,
     }
-    step.edits.iter().filter(|edit| lists_new || edit.kind != EditKind::Create).try_for_each(|edit| write_edit(text, edit))
+    step.edits
+        .iter()
+        .filter(|edit| lists_new || edit.kind != EditKind::Create)
+        .try_for_each(|edit| write_edit(text, edit))
 }
 
 fn write_edit(text: &mut String, edit: &Edit) -> std::fmt::Result {

@@ -47,12 +47,17 @@ impl<'a> Display<'a> {
         names.extend((hosts.len() > MOST_LINES).then_some(OTHERS));
         names.extend(plan.steps.iter().any(|step| step.host.is_none() && is_shown(step)).then_some(API));
         let width = names.iter().map(|name| name.len()).max().unwrap_or(0);
-        let template = format!("{{prefix:{width}.bold}} {{bar:20.green/dim}} {{pos:>3}}/{{len:3}} {{wide_msg}}");
-        let look = ProgressStyle::with_template(&template).expect("the template is fixed").progress_chars("━━─");
+        let template =
+            format!("{{prefix:{width}.bold}} {{bar:20.green/dim}} {{pos:>3}}/{{len:3}} {{wide_msg}}");
+        let look =
+            ProgressStyle::with_template(&template).expect("the template is fixed").progress_chars("━━─");
         let screen = MultiProgress::new();
         for name in names {
             let bar = screen.add(ProgressBar::new(0).with_style(look.clone()).with_prefix(name.to_owned()));
-            display.lines.insert(name, Line { bar, running: BTreeSet::new(), has_failed: false, last_end: Duration::ZERO });
+            display.lines.insert(
+                name,
+                Line { bar, running: BTreeSet::new(), has_failed: false, last_end: Duration::ZERO },
+            );
         }
         for step in plan.steps.iter().filter(|step| is_shown(step)) {
             display.line(step).into_iter().for_each(|line| line.bar.inc_length(1));
@@ -74,7 +79,12 @@ impl<'a> Display<'a> {
         let Some(line) = self.line(&steps[id]) else {
             if let Event::Done(_, took) | Event::Failed(_, took) = event {
                 let verdict = if matches!(event, Event::Failed(..)) { "failed after " } else { "" };
-                eprintln!("[{:6.1} s] {} ({verdict}{:.1} s)", now.as_secs_f64(), label(&steps[id]), took.as_secs_f64());
+                eprintln!(
+                    "[{:6.1} s] {} ({verdict}{:.1} s)",
+                    now.as_secs_f64(),
+                    label(&steps[id]),
+                    took.as_secs_f64()
+                );
             }
             return;
         };
@@ -114,11 +124,17 @@ impl<'a> Display<'a> {
             let first_of_any = step.needs_any.iter().copied().filter(|id| end(id).is_some()).min_by_key(end);
             step.needs.iter().copied().chain(first_of_any).max_by_key(end)
         };
-        let path: Vec<_> = std::iter::successors((0..outcome.spans.len()).max_by_key(end), held_up_by).collect();
+        let path: Vec<_> =
+            std::iter::successors((0..outcome.spans.len()).max_by_key(end), held_up_by).collect();
         eprintln!("Critical path:\n    start    took");
         for id in path.into_iter().rev().filter(|id| is_shown(&self.plan.steps[*id])) {
             if let Some((start, end)) = outcome.spans[id] {
-                eprintln!("  {:5.2} s {:5.2} s  {}", start.as_secs_f64(), (end - start).as_secs_f64(), label(&self.plan.steps[id]));
+                eprintln!(
+                    "  {:5.2} s {:5.2} s  {}",
+                    start.as_secs_f64(),
+                    (end - start).as_secs_f64(),
+                    label(&self.plan.steps[id])
+                );
             }
         }
     }

@@ -21,7 +21,10 @@ impl Sources {
     }
 
     pub fn manifest_files(&self, spec: &Spec) -> Vec<File> {
-        keelson_plan::manifests_needed(spec).into_iter().map(|name| self.catalogue.file(name, Arch::default())).collect()
+        keelson_plan::manifests_needed(spec)
+            .into_iter()
+            .map(|name| self.catalogue.file(name, Arch::default()))
+            .collect()
     }
 
     pub async fn fetch_manifests(&mut self, spec: &Spec) -> Result<()> {
@@ -47,7 +50,8 @@ impl Sources {
     }
 
     fn read(&mut self, file: &File, path: &Path) -> Result<()> {
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let text =
+            std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         self.manifests.insert(file.name.clone(), text);
         Ok(())
     }

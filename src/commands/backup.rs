@@ -50,27 +50,39 @@ pub async fn backup(args: BackupArgs) -> Result<()> {
     if args.recipient.is_empty() {
         output::note("the file opens the whole cluster to whoever reads it; --recipient encrypts it");
     }
-    operator.say_done(format!("Saved the keys and {member}'s snapshot in {}, and checked the file", args.out.display()));
+    operator.say_done(format!(
+        "Saved the keys and {member}'s snapshot in {}, and checked the file",
+        args.out.display()
+    ));
     Ok(())
 }
 
 pub async fn restore(args: RestoreArgs) -> Result<()> {
     let place = Place::whole(args.file.display().to_string());
-    let unusable = |cause: String| Problem::new(format!("cannot restore from this file: {cause}")).at(place.clone());
-    let backup = backup::read(&args.file, args.identity.as_deref()).map_err(|cause| unusable(format!("{cause:#}")))?;
+    let unusable =
+        |cause: String| Problem::new(format!("cannot restore from this file: {cause}")).at(place.clone());
+    let backup =
+        backup::read(&args.file, args.identity.as_deref()).map_err(|cause| unusable(format!("{cause:#}")))?;
     let spec = args.input.connected_spec().await?;
     let mut operator = Operator::connect(spec, Reach::Locked, None, args.changing.bundle.as_deref()).await?;
     let settings = match backup.keys {
         Some((manifest, saved)) => {
-            output::note(format!("the backup is of {}; all that has changed since is undone", keelson_pki::date(manifest.created)));
+            output::note(format!(
+                "the backup is of {}; all that has changed since is undone",
+                keelson_pki::date(manifest.created)
+            ));
             let live = Some(&*operator.keyring).filter(|live| live.cluster_id == saved.cluster_id);
             operator.use_keyring(live.map_or(saved.clone(), |live| with_keys_of(live, &saved)));
             Some(manifest.settings)
         }
         None if operator.has_keys => None,
-        None => return Err(unusable("it is a bare snapshot, and the hosts no longer have its keys".into()).into()),
+        None => {
+            return Err(unusable("it is a bare snapshot, and the hosts no longer have its keys".into()).into());
+        }
     };
-    operator.reach(Goal::Restore { snapshot: backup.snapshot.path().into(), settings }, &args.changing).await?;
+    operator
+        .reach(Goal::Restore { snapshot: backup.snapshot.path().into(), settings }, &args.changing)
+        .await?;
     operator.say_done(format!("{} is restored", operator.spec.name));
     Ok(())
 }

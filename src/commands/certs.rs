@@ -37,7 +37,10 @@ pub async fn run(command: Command) -> Result<()> {
     operator.require_cluster()?;
     match rotation {
         Some(first) => rotate(&mut operator, first, &args.changing).await,
-        None => operator.reach(Goal::Renew, &args.changing).await.map(|_| operator.say_done("Every certificate is new")),
+        None => operator
+            .reach(Goal::Renew, &args.changing)
+            .await
+            .map(|_| operator.say_done("Every certificate is new")),
     }
 }
 
@@ -48,18 +51,28 @@ async fn rotate(operator: &mut Operator, first: Rotation, options: &Changing) ->
     }
     loop {
         if let Some((name, cause)) = operator.observed.unreachable.first_key_value() {
-            bail!("cannot reach {name}: {cause}\n  hint: a host that misses a phase is locked out, so bring it back or remove it");
+            bail!(
+                "cannot reach {name}: {cause}\n  hint: a host that misses a phase is locked out, so bring it back or remove it"
+            );
         }
         if operator.reach(Goal::Converge, options).await? {
             operator.look_again().await?;
             operator.run.observe_cluster(&operator.spec, &mut operator.observed, &[]).await?;
         }
         if operator.keyring.rotation == Some(Rotation::WriteWithNewKey) {
-            output::note(format!("stored {} again", count(operator.run.api.rewrite_secrets().await?, "Secret")));
+            output::note(format!(
+                "stored {} again",
+                count(operator.run.api.rewrite_secrets().await?, "Secret")
+            ));
         }
         let nodes = operator.observed.api.iter().flat_map(|api| api.nodes.keys());
-        if let Some(name) = nodes.filter(|_| first == Rotation::TrustNewAuthorities).find(|name| operator.spec.host(name).is_none()) {
-            bail!("{name} is not in the inventory, and would be locked out\n  hint: list it, or `keelson remove {name}`");
+        if let Some(name) = nodes
+            .filter(|_| first == Rotation::TrustNewAuthorities)
+            .find(|name| operator.spec.host(name).is_none())
+        {
+            bail!(
+                "{name} is not in the inventory, and would be locked out\n  hint: list it, or `keelson remove {name}`"
+            );
         }
         operator.use_keyring(operator.keyring.advance(first, keelson_execute::now())?);
         operator.reach(Goal::Converge, options).await?;

@@ -27,12 +27,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Operator { spec, observed, keyring, .. } = &Operator::visit(args.input.connected_spec().await?, Reach::ControlHosts).await?;
-    let health = |host: &&keelson_spec::Host| observed.hosts.get(&host.name).map(|facts| facts.api_is_healthy);
+    let Operator { spec, observed, keyring, .. } =
+        &Operator::visit(args.input.connected_spec().await?, Reach::ControlHosts).await?;
+    let health =
+        |host: &&keelson_spec::Host| observed.hosts.get(&host.name).map(|facts| facts.api_is_healthy);
     let host = spec.hosts_with(Role::ControlPlane).min_by_key(|host| std::cmp::Reverse(health(host)));
-    let server = args.server.unwrap_or_else(|| api_server_url(spec, host.expect("a spec has a control plane")));
+    let server =
+        args.server.unwrap_or_else(|| api_server_url(spec, host.expect("a spec has a control plane")));
     let identity = Identity::client(Authority::Cluster, "admin").in_group(ADMINS);
-    let pair = keyring.issue(&identity, observed.now, args.days.unwrap_or(spec.certificates.validity_days))?;
+    let pair =
+        keyring.issue(&identity, observed.now, args.days.unwrap_or(spec.certificates.validity_days))?;
     let kubeconfig = Kubeconfig { cluster: &spec.name, server: &server, user: &identity.common_name };
     let text = keelson_yaml::to_string(&kubeconfig.embedding(&keyring.trusted(Authority::Cluster), &pair))?;
     match args.out {

@@ -39,7 +39,11 @@ pub async fn run(args: Args) -> Result<()> {
     } else {
         plan.notes.iter().for_each(output::note);
         plan.sequel.iter().filter(|_| !has_changes).for_each(output::note);
-        output::data(if has_changes { plan_view::render(&plan, args.verbose) } else { "No changes.\n".into() })?;
+        output::data(if has_changes {
+            plan_view::render(&plan, args.verbose)
+        } else {
+            "No changes.\n".into()
+        })?;
     }
     plan.left_out.iter().for_each(output::error);
     match () {

@@ -48,7 +48,8 @@ pub async fn reset(common: Common) -> Result<()> {
 async fn reach(common: Common, goal: Goal, done: String) -> Result<()> {
     let spec = common.input.connected_spec().await?;
     let limit = if let Goal::Remove(hosts) = &goal { Some(hosts.iter().cloned().collect()) } else { None };
-    let mut operator = Operator::connect(spec, Reach::Locked, limit, common.changing.bundle.as_deref()).await?;
+    let mut operator =
+        Operator::connect(spec, Reach::Locked, limit, common.changing.bundle.as_deref()).await?;
     operator.reach(goal, &common.changing).await?;
     operator.say_done(done);
     Ok(())

@@ -30,7 +30,15 @@ pub fn run(args: Args) -> Result<()> {
     let now = keelson_execute::now();
     let (observed, keyring) = (Observed::assumed(&spec, now), Keyring::generate(now)?);
     let Sources { catalogue, manifests, .. } = &sources;
-    let inputs = Inputs { spec: &spec, observed: &observed, keyring: &keyring, catalogue, manifests, limit: None, goal: &Goal::Converge };
+    let inputs = Inputs {
+        spec: &spec,
+        observed: &observed,
+        keyring: &keyring,
+        catalogue,
+        manifests,
+        limit: None,
+        goal: &Goal::Converge,
+    };
     let cluster = Cluster::new(inputs)?;
     let groups = cluster.groups()?;
 
@@ -43,10 +51,15 @@ pub fn run(args: Args) -> Result<()> {
     }
     for group in &groups {
         let objects = group.objects.iter().map(|object| match object["kind"].as_str() {
-            Some("Secret") => keelson_yaml::to_string(&serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": object["metadata"]})),
+            Some("Secret") => keelson_yaml::to_string(
+                &serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": object["metadata"]}),
+            ),
             _ => keelson_yaml::to_string(object),
         });
-        write(&args.out.join(format!("manifests/{}.yaml", group.name)), &objects.collect::<Result<Vec<_>, _>>()?.join("---\n"))?;
+        write(
+            &args.out.join(format!("manifests/{}.yaml", group.name)),
+            &objects.collect::<Result<Vec<_>, _>>()?.join("---\n"),
+        )?;
     }
     spec.hosts.par_iter().try_for_each(|host| {
         let (wanted, folder) = (cluster.wanted(host), args.out.join("hosts").join(host.name.as_str()));
@@ -55,7 +68,12 @@ pub fn run(args: Args) -> Result<()> {
             _ => Ok(()),
         })
     })?;
-    eprintln!("Rendered {} and {} in {}", count(spec.hosts.len(), "host"), count(groups.len(), "manifest"), args.out.display());
+    eprintln!(
+        "Rendered {} and {} in {}",
+        count(spec.hosts.len(), "host"),
+        count(groups.len(), "manifest"),
+        args.out.display()
+    );
     Ok(())
 }
 
@@ -72,6 +90,9 @@ fn prepare(out: &Path) -> Result<()> {
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
-    let with_folder = |_| std::fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| std::fs::write(path, text));
-    std::fs::write(path, text).or_else(with_folder).with_context(|| format!("cannot write {}", path.display()))
+    let with_folder =
+        |_| std::fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| std::fs::write(path, text));
+    std::fs::write(path, text)
+        .or_else(with_folder)
+        .with_context(|| format!("cannot write {}", path.display()))
 }

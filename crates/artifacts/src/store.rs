@@ -53,10 +53,15 @@ impl<T> Default for Memo<T> {
 }
 
 impl<T: Clone> Memo<T> {
-    pub async fn once(&self, key: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let cell = self.0.lock().unwrap().entry(key.to_owned()).or_default().clone();
-        let outcome = cell.get_or_init(|| async { work.await.map_err(|error| format!("{error:#}")) }).await;
-        outcome.clone().map_err(anyhow::Error::msg)
+    /// The work is boxed, since these calls nest and each would hold several copies of it on the stack.
+    pub fn once(&self, key: &str, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        let (cell, work) =
+            (self.0.lock().unwrap().entry(key.to_owned()).or_default().clone(), Box::pin(work));
+        async move {
+            let outcome =
+                cell.get_or_init(|| async { work.await.map_err(|error| format!("{error:#}")) }).await;
+            outcome.clone().map_err(anyhow::Error::msg)
+        }
     }
 }
 

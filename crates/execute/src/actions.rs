@@ -21,7 +21,9 @@ const LONGEST_STEP: Duration = Duration::from_secs(60 * 60);
 impl Run {
     pub(crate) async fn act(&self, host: Option<&Name>, action: &Action) -> Result<()> {
         let limit = LONGEST_STEP.max(self.drain_limit + self.api.limit);
-        timeout(limit, Box::pin(self.act_unhurried(host, action))).await.with_context(|| format!("gave up after {} s", limit.as_secs()))?
+        timeout(limit, Box::pin(self.act_unhurried(host, action)))
+            .await
+            .with_context(|| format!("gave up after {} s", limit.as_secs()))?
     }
 
     async fn act_unhurried(&self, host: Option<&Name>, action: &Action) -> Result<()> {
@@ -35,41 +37,64 @@ impl Run {
             Action::Write(write) => self.write(host(), write).await,
             Action::Start { unit, verb, probe } => self.start(host(), unit, Some(*verb), *probe).await,
             Action::AwaitUnit { unit, probe } => self.start(host(), unit, None, Some(*probe)).await,
-            Action::AwaitHosts { hosts, needed, probe } => keep_trying(limit, || self.enough_pass(hosts, *needed, *probe)).await,
+            Action::AwaitHosts { hosts, needed, probe } => {
+                keep_trying(limit, || self.enough_pass(hosts, *needed, *probe)).await
+            }
             Action::Upload { source, script } => {
                 let mut session = self.connections.get(host())?.start(script).await?;
-                let mut file = tokio::fs::File::open(source).await.with_context(|| format!("cannot read {}", source.display()))?;
+                let mut file = tokio::fs::File::open(source)
+                    .await
+                    .with_context(|| format!("cannot read {}", source.display()))?;
                 let sent = tokio::io::copy(&mut file, &mut session.take_input()).await;
                 session.finish().await.and(sent.map(drop).map_err(Into::into))
             }
 
-            Action::AddLearner { peer_url, through } => keep_trying(limit, || async { etcd(through).add_learner(peer_url).await }).await,
-            Action::PromoteLearner { peer_url, through } => keep_trying(limit, || async { etcd(through).promote(peer_url).await }).await,
-            Action::RemoveMember { id, through } => keep_trying(limit, || async { etcd(through).remove(*id).await }).await,
+            Action::AddLearner { peer_url, through } => {
+                keep_trying(limit, || async { etcd(through).add_learner(peer_url).await }).await
+            }
+            Action::PromoteLearner { peer_url, through } => {
+                keep_trying(limit, || async { etcd(through).promote(peer_url).await }).await
+            }
+            Action::RemoveMember { id, through } => {
+                keep_trying(limit, || async { etcd(through).remove(*id).await }).await
+            }
 
-            Action::Apply { group, objects, prune, paths } => api.apply_group(group, objects, prune, paths).await,
+            Action::Apply { group, objects, prune, paths } => {
+                api.apply_group(group, objects, prune, paths).await
+            }
             Action::AwaitWorkload { path, excused } => api.await_workload(path, *excused).await,
-            Action::ReleaseLease { lease, unit, holder_prefix } => api.release_lease(lease, holder_prefix, self.start_time(host(), unit)).await,
+            Action::ReleaseLease { lease, unit, holder_prefix } => {
+                api.release_lease(lease, holder_prefix, self.start_time(host(), unit)).await
+            }
 
             Action::EditNode(edit) => api.edit_node(host(), edit).await,
             Action::Drain { all } => api.drain(host(), *all, self.drain_limit).await,
             Action::Uncordon => api.uncordon(host()).await,
             Action::DeleteNode => api.delete_node(host()).await,
-            Action::AwaitNode { version, ready } => api.await_node(host(), *version, *ready, self.start_time(host(), KUBELET)).await,
+            Action::AwaitNode { version, ready } => {
+                api.await_node(host(), *version, *ready, self.start_time(host(), KUBELET)).await
+            }
             Action::AwaitPods => api.await_pods(host(), self.start_time(host(), KUBELET)).await,
             Action::AwaitDns { server, name } => self.await_dns(host(), *server, name).await,
         }
     }
 
     async fn enough_pass(&self, hosts: &[Name], needed: usize, probe: Probe) -> Result<()> {
-        let probe_one = |host| async move { self.http.probe(host, probe).await.map_err(|cause| format!("{host}: {cause}")) };
+        let probe_one = |host| async move {
+            self.http.probe(host, probe).await.map_err(|cause| format!("{host}: {cause}"))
+        };
         let mut probes: FuturesUnordered<_> = hosts.iter().map(probe_one).collect();
         let (mut passed, mut causes) = (0, Vec::new());
         while passed < needed {
             match probes.next().await {
                 Some(Ok(())) => passed += 1,
                 Some(Err(cause)) => causes.push(cause),
-                None => return Err(anyhow!("{passed} other hosts are healthy and {needed} must be\n  {}", causes.join("\n  "))),
+                None => {
+                    return Err(anyhow!(
+                        "{passed} other hosts are healthy and {needed} must be\n  {}",
+                        causes.join("\n  ")
+                    ));
+                }
             }
         }
         Ok(())
@@ -78,20 +103,30 @@ impl Run {
     /// Asks over TCP from the host, which takes kube-proxy's rules, the pod network and CoreDNS.
     async fn await_dns(&self, host: &Name, server: IpAddr, name: &str) -> Result<()> {
         let socket = self.connections.get(host)?.tunnel(SocketAddr::new(server, 53)).await?;
-        let labels = name.split('.').chain([""]).flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes()));
+        let labels = name
+            .split('.')
+            .chain([""])
+            .flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes()));
         let record_type = if server.is_ipv4() { 1 } else { 28 };
-        let query: Vec<u8> = [0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0].into_iter().chain(labels).chain([0, record_type, 0, 1]).collect();
+        let query: Vec<u8> = [0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0]
+            .into_iter()
+            .chain(labels)
+            .chain([0, record_type, 0, 1])
+            .collect();
         let start = tokio::time::Instant::now();
         let ask = || async {
             let mut stream = tokio::net::UnixStream::connect(&socket).await?;
             stream.write_all(&[&(query.len() as u16).to_be_bytes(), &query[..]].concat()).await?;
             let mut header = [0; 14];
             // A connection that began before the rules were there hangs, so a new one is quicker than waiting.
-            timeout(Duration::from_millis(250) + start.elapsed() / 4, stream.read_exact(&mut header)).await??;
+            timeout(Duration::from_millis(250) + start.elapsed() / 4, stream.read_exact(&mut header))
+                .await??;
             ensure!(header[5] & 0xf == 0 && header[9] > 0, "the name is not known");
             Ok(())
         };
         let hint = "hint: check that no firewall blocks traffic between the nodes, and run `keelson check`";
-        keep_trying(self.api.limit, ask).await.map_err(|cause| anyhow!("cannot resolve {name} at {server}: {cause:#}\n  {hint}"))
+        keep_trying(self.api.limit, ask)
+            .await
+            .map_err(|cause| anyhow!("cannot resolve {name} at {server}: {cause:#}\n  {hint}"))
     }
 }

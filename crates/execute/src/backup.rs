@@ -56,9 +56,13 @@ impl Run {
     /// Takes a snapshot on any running member, since one is needed most when the quorum is gone.
     pub async fn snapshot(&self, spec: &Spec, observed: &Observed) -> Result<(Name, NamedTempFile)> {
         let running = observed.hosts.iter().filter(|(_, facts)| facts.is_active(ETCD));
-        let (name, facts) = running.max_by_key(|(_, facts)| facts.etcd_is_healthy).context("no etcd member is running")?;
+        let (name, facts) =
+            running.max_by_key(|(_, facts)| facts.etcd_is_healthy).context("no etcd member is running")?;
         let unit = facts.text(&paths::unit(ETCD)).unwrap_or_default();
-        let etcd = unit.split(['=', ' ']).find(|word| word.starts_with(paths::PROGRAMS)).context("etcd's unit is not Keelson's")?;
+        let etcd = unit
+            .split(['=', ' '])
+            .find(|word| word.starts_with(paths::PROGRAMS))
+            .context("etcd's unit is not Keelson's")?;
         let connection = self.connections.get(name)?;
         let saved = connection.run(&take_snapshot(spec, &format!("{etcd}ctl"), "backup", 1)).await;
         let path = saved.with_context(|| format!("{name}: cannot take a snapshot"))?;
@@ -75,9 +79,16 @@ fn sha256(text: &str) -> String {
 }
 
 /// Writes the file, reads all of it back, and only then gives it its name.
-pub fn write(path: &Path, snapshot: &NamedTempFile, keyring: &Keyring, settings: Settings, recipients: &[Recipient]) -> Result<()> {
+pub fn write(
+    path: &Path,
+    snapshot: &NamedTempFile,
+    keyring: &Keyring,
+    settings: Settings,
+    recipients: &[Recipient],
+) -> Result<()> {
     let keys = keyring.to_json();
-    let manifest = Manifest { format: FORMAT, created: crate::now(), settings, keyring_sha256: sha256(&keys) };
+    let manifest =
+        Manifest { format: FORMAT, created: crate::now(), settings, keyring_sha256: sha256(&keys) };
     let manifest = serde_json::to_string_pretty(&manifest)?;
     let pack = |sink: &mut dyn Write| {
         let mut archive = tar::Builder::new(sink);
@@ -117,10 +128,16 @@ pub fn write(path: &Path, snapshot: &NamedTempFile, keyring: &Keyring, settings:
 }
 
 pub fn read(path: &Path, identity_file: Option<&Path>) -> Result<Backup> {
-    let load = |file: &Path| anyhow::Ok(age::IdentityFile::from_buffer(BufReader::new(File::open(file)?))?.into_identities()?);
-    let identities = identity_file.map(|file| load(file).with_context(|| format!("cannot read the key {}", file.display())));
+    let load = |file: &Path| {
+        anyhow::Ok(age::IdentityFile::from_buffer(BufReader::new(File::open(file)?))?.into_identities()?)
+    };
+    let identities = identity_file
+        .map(|file| load(file).with_context(|| format!("cannot read the key {}", file.display())));
     let identities = identities.transpose()?.unwrap_or_default();
-    open(File::open(path)?, &identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity).collect::<Vec<_>>())
+    open(
+        File::open(path)?,
+        &identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity).collect::<Vec<_>>(),
+    )
 }
 
 fn open(file: File, identities: &[&dyn age::Identity]) -> Result<Backup> {
@@ -165,7 +182,8 @@ fn check_snapshot(file: &mut File) -> Result<()> {
     const DAMAGED: &str = "its etcd snapshot is damaged, cut short or none at all";
     let length = file.metadata()?.len().checked_sub(32).filter(|length| *length > 0).context(DAMAGED)?;
     file.rewind()?;
-    let (mut body, mut digest) = (BufReader::with_capacity(1 << 20, (&*file).take(length)), Digest::new(&SHA256));
+    let (mut body, mut digest) =
+        (BufReader::with_capacity(1 << 20, (&*file).take(length)), Digest::new(&SHA256));
     while let chunk @ [_, ..] = body.fill_buf()? {
         digest.update(chunk);
         let length = chunk.len();
@@ -196,8 +214,16 @@ mod tests {
     #[test]
     fn an_encrypted_backup_opens_only_with_its_key() {
         let (folder, keyring) = (tempfile::tempdir().unwrap(), Keyring::generate(0).unwrap());
-        let (path, key, identity) = (folder.path().join("b"), folder.path().join("key"), age::x25519::Identity::generate());
-        write(&path, &snapshot(), &keyring, Settings::new(), &[identity.to_public().to_string().parse().unwrap()]).unwrap();
+        let (path, key, identity) =
+            (folder.path().join("b"), folder.path().join("key"), age::x25519::Identity::generate());
+        write(
+            &path,
+            &snapshot(),
+            &keyring,
+            Settings::new(),
+            &[identity.to_public().to_string().parse().unwrap()],
+        )
+        .unwrap();
         assert!(!String::from_utf8_lossy(&std::fs::read(&path).unwrap()).contains("PRIVATE KEY"));
         assert_eq!(refusal(&path, None), "it is encrypted; name the key with --identity");
         std::fs::write(&key, identity.to_string().expose_secret()).unwrap();

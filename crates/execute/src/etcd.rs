@@ -19,7 +19,10 @@ pub struct Etcd<'a> {
 
 impl Etcd<'_> {
     async fn ask(&self, host: &Name, call: &str, body: &Value) -> Result<Value> {
-        let request = self.http.request(host, self.service, Method::POST, &format!("/v3/cluster/member/{call}")).await?;
+        let request = self
+            .http
+            .request(host, self.service, Method::POST, &format!("/v3/cluster/member/{call}"))
+            .await?;
         let response = request.json(body).timeout(Duration::from_secs(8)).send().await;
         let response = response.map_err(|error| unanswered(self.service.port, &error))?;
         let (status, answer) = (response.status(), response.json::<Value>().await?);
@@ -50,11 +53,18 @@ impl Etcd<'_> {
                 is_learner: member["isLearner"] == true,
             })
         };
-        answer["members"].as_array().and_then(|members| members.iter().map(member).collect()).context("etcd's list of members is garbled")
+        answer["members"]
+            .as_array()
+            .and_then(|members| members.iter().map(member).collect())
+            .context("etcd's list of members is garbled")
     }
 
     async fn find(&self, peer_url: &str) -> Result<Option<Member>> {
-        Ok(self.members().await?.into_iter().find(|member| member.peer_urls.iter().any(|url| url == peer_url)))
+        Ok(self
+            .members()
+            .await?
+            .into_iter()
+            .find(|member| member.peer_urls.iter().any(|url| url == peer_url)))
     }
 
     // Each change looks first, since an answer can be lost after the change was made.
@@ -67,7 +77,8 @@ impl Etcd<'_> {
     }
 
     pub async fn promote(&self, peer_url: &str) -> Result<()> {
-        let member = self.find(peer_url).await?.with_context(|| format!("etcd has no member at {peer_url}"))?;
+        let member =
+            self.find(peer_url).await?.with_context(|| format!("etcd has no member at {peer_url}"))?;
         if member.is_learner {
             self.ask_any("promote", json!({"ID": member.id.to_string()})).await?;
         }

@@ -12,12 +12,18 @@ const CONTENTS: &[u8] = b"\n[contents]\n";
 
 pub fn question(survey: Survey) -> Script {
     let Survey { commands, packages, modules, sysctls, paths, files, units, disks } = survey;
-    crate::script!("observe", [commands, packages, modules, sysctls, paths, files, units, disks].map(|list| list.join(" ")))
+    crate::script!(
+        "observe",
+        [commands, packages, modules, sysctls, paths, files, units, disks].map(|list| list.join(" "))
+    )
 }
 
 pub fn parse(encoded: &str) -> Result<Facts> {
     let bytes = BASE64_STANDARD.decode(encoded.trim()).context("its report is garbled")?;
-    let end = bytes.windows(CONTENTS.len()).position(|window| window == CONTENTS).context("its report is cut short")?;
+    let end = bytes
+        .windows(CONTENTS.len())
+        .position(|window| window == CONTENTS)
+        .context("its report is cut short")?;
     let (report, mut contents) = (String::from_utf8_lossy(&bytes[..end]), &bytes[end + CONTENTS.len()..]);
     let mut facts = Facts::default();
     let (mut section, mut unit, mut mtus) = ("", (String::new(), UnitState::default()), HashMap::new());
@@ -28,12 +34,20 @@ pub fn parse(encoded: &str) -> Result<Facts> {
             ("", words) => add_fact(&mut facts, words),
             ("addresses", [_, name, _, address, ..]) => {
                 let address = address.parse().or(address.parse::<std::net::IpAddr>().map(Into::into));
-                facts.interfaces.extend(address.map(|address| Interface { name: (*name).into(), address, mtu: 0 }));
+                facts.interfaces.extend(address.map(|address| Interface {
+                    name: (*name).into(),
+                    address,
+                    mtu: 0,
+                }));
             }
             ("mtus", [line]) => mtus.extend(line.trim_start_matches("/sys/class/net/").split_once("/mtu:")),
-            ("routes", [range, "via", gateway, ..]) => drop(facts.routes.insert(((*range).into(), (*gateway).into()))),
+            ("routes", [range, "via", gateway, ..]) => {
+                drop(facts.routes.insert(((*range).into(), (*gateway).into())))
+            }
             ("listening", [_, local, ..]) => {
-                facts.listening.extend(local.rsplit_once(':').and_then(|(_, port)| u16::from_str_radix(port, 16).ok()));
+                facts
+                    .listening
+                    .extend(local.rsplit_once(':').and_then(|(_, port)| u16::from_str_radix(port, 16).ok()));
             }
             ("units", []) => unit = Default::default(),
             ("units", [property]) => {
@@ -49,7 +63,8 @@ pub fn parse(encoded: &str) -> Result<Facts> {
             ("staged", [size, path]) => drop(facts.staged.insert((*path).into(), size.parse()?)),
             ("images", [name]) => drop(facts.images.insert((*name).into())),
             ("files", [size, mode, path]) => {
-                let (text, rest) = contents.split_at_checked(size.parse()?).context("a file changed while it was read")?;
+                let (text, rest) =
+                    contents.split_at_checked(size.parse()?).context("a file changed while it was read")?;
                 let text = Secret::new(String::from_utf8_lossy(text));
                 facts.files.insert((*path).into(), StoredFile { mode: u32::from_str_radix(mode, 8)?, text });
                 contents = rest;
@@ -72,7 +87,9 @@ fn add_fact(facts: &mut Facts, words: &[&str]) {
         ["time", time] => facts.clock_skew = number(time) as i64 - crate::now(),
         ["cgroup-v2"] => facts.has_cgroup_v2 = true,
         ["swap"] => facts.has_swap = true,
-        ["capabilities", bits] => facts.is_confined = u64::from_str_radix(bits, 16).is_ok_and(|bits| bits & CAP_SYS_RESOURCE == 0),
+        ["capabilities", bits] => {
+            facts.is_confined = u64::from_str_radix(bits, 16).is_ok_and(|bits| bits & CAP_SYS_RESOURCE == 0)
+        }
         ["command", name] => facts.commands.extend([name.into()]),
         ["package", name] => facts.packages.extend([name.into()]),
         ["module", name] => facts.modules.extend([name.into()]),
@@ -82,7 +99,9 @@ fn add_fact(facts: &mut Facts, words: &[&str]) {
             facts.pending.extend(mark.strip_prefix("pending/").map(Into::into));
             facts.started.extend(mark.strip_prefix("started/").map(Into::into));
         }
-        ["disk", path, blocks, size] => facts.free_bytes.extend([(path.into(), number(blocks).saturating_mul(number(size)))]),
+        ["disk", path, blocks, size] => {
+            facts.free_bytes.extend([(path.into(), number(blocks).saturating_mul(number(size)))])
+        }
         ["managed", path] => facts.managed.extend([path.into()]),
         ["link", path, target] => facts.links.extend([(path.into(), target.into())]),
         _ => {}

@@ -38,20 +38,32 @@ impl Http {
             return Ok(client.clone());
         }
         let socket = self.connections.get(host)?.tunnel(loopback(service.port)).await?;
-        let builder = Client::builder().unix_socket(socket).no_proxy().user_agent("keelson").connect_timeout(PROBE_TIMEOUT);
+        let builder = Client::builder()
+            .unix_socket(socket)
+            .no_proxy()
+            .user_agent("keelson")
+            .connect_timeout(PROBE_TIMEOUT);
         let builder = match service.tls {
             Tls::None => builder.tls_certs_only([]),
             Tls::SelfSigned => builder.tls_certs_only([]).tls_danger_accept_invalid_certs(true),
             Tls::Mutual(authority) => {
                 // It is made for this run and never stored, so it may have every right.
                 let identity = Identity::client(authority, "keelson");
-                let identity = if authority == Authority::Cluster { identity.in_group("system:masters") } else { identity };
+                let identity = if authority == Authority::Cluster {
+                    identity.in_group("system:masters")
+                } else {
+                    identity
+                };
                 let pair = self.keyring.issue(&identity, crate::now(), 7)?;
                 let identity = reqwest::Identity::from_pem((pair.certificate + &pair.key).as_bytes())?;
                 let trusted = Certificate::from_pem_bundle(self.keyring.trusted(authority).as_bytes())?;
                 let builder = builder.tls_certs_only(trusted).identity(identity);
                 // etcd serves its JSON gateway over HTTP/1.
-                if authority == Authority::Etcd { builder.http1_only() } else { builder.http2_prior_knowledge() }
+                if authority == Authority::Etcd {
+                    builder.http1_only()
+                } else {
+                    builder.http2_prior_knowledge()
+                }
             }
         };
         let client = builder.build()?;
@@ -59,14 +71,24 @@ impl Http {
     }
 
     /// A request to the service that `service` probes.
-    pub async fn request(&self, host: &Name, service: Probe, method: Method, path: &str) -> Result<RequestBuilder> {
+    pub async fn request(
+        &self,
+        host: &Name,
+        service: Probe,
+        method: Method,
+        path: &str,
+    ) -> Result<RequestBuilder> {
         let scheme = if service.tls == Tls::None { "http" } else { "https" };
-        Ok(self.client(host, service).await?.request(method, format!("{scheme}://{}{path}", loopback(service.port))))
+        Ok(self
+            .client(host, service)
+            .await?
+            .request(method, format!("{scheme}://{}{path}", loopback(service.port))))
     }
 
     pub async fn probe(&self, host: &Name, probe: Probe) -> Result<()> {
         let request = self.request(host, probe, Method::GET, probe.path).await?;
-        let response = request.timeout(PROBE_TIMEOUT).send().await.map_err(|error| unanswered(probe.port, &error))?;
+        let response =
+            request.timeout(PROBE_TIMEOUT).send().await.map_err(|error| unanswered(probe.port, &error))?;
         let (status, body) = (response.status(), response.text().await?);
         // The API server lists every check, with `[-]` before those that fail.
         let failing: Vec<_> = body.lines().filter(|line| !line.starts_with("[+]")).take(3).collect();

@@ -16,12 +16,22 @@ pub fn holder() -> String {
     let user = variable("SUDO_USER").or(variable("USER")).unwrap_or("someone".into());
     let machine = nix::unistd::gethostname().unwrap_or_default();
     let since = time::OffsetDateTime::now_utc();
-    format!("{user} on {} (process {}) since {:02}:{:02} UTC", machine.display(), std::process::id(), since.hour(), since.minute())
+    format!(
+        "{user} on {} (process {}) since {:02}:{:02} UTC",
+        machine.display(),
+        std::process::id(),
+        since.hour(),
+        since.minute()
+    )
 }
 
 /// The script that `question` is, after taking the lock if there is a `holder`, and before holding on.
 pub fn first_session(question: Script, holder: Option<&str>) -> Script {
-    let text = concat!(include_str!("scripts/lock.sh"), include_str!("scripts/observe.sh"), include_str!("scripts/hold.sh"));
+    let text = concat!(
+        include_str!("scripts/lock.sh"),
+        include_str!("scripts/observe.sh"),
+        include_str!("scripts/hold.sh")
+    );
     let arguments = [vec![holder.unwrap_or_default().to_owned()], question.arguments].concat();
     Script { name: question.name, text, arguments }
 }

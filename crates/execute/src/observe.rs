@@ -49,8 +49,16 @@ impl Logins {
     }
 
     /// Returns the script's first line with the session.
-    async fn open(&self, name: &str, ssh: Ssh, address: String, script: &keelson_plan::Script, tunnels: &[std::net::SocketAddr]) -> Result<(Connection, Session, String), Unreachable> {
-        let is_jumped = ssh.jump.is_some() || ssh.args.iter().any(|arg| arg.contains("Proxy") || arg.starts_with("-J"));
+    async fn open(
+        &self,
+        name: &str,
+        ssh: Ssh,
+        address: String,
+        script: &keelson_plan::Script,
+        tunnels: &[std::net::SocketAddr],
+    ) -> Result<(Connection, Session, String), Unreachable> {
+        let is_jumped =
+            ssh.jump.is_some() || ssh.args.iter().any(|arg| arg.contains("Proxy") || arg.starts_with("-J"));
         let _permit = if is_jumped { &self.jumped } else { &self.direct }.acquire().await;
         let destination = ssh.host.as_ref().map_or(address, ToString::to_string);
         let explain = |said: &str| Unreachable::explain(name, &destination, said);
@@ -70,27 +78,39 @@ impl Logins {
 impl Observer {
     /// Connects to `hosts` and asks for their facts, in one round trip each. With `lock`, the control planes are
     /// locked first, and losing one of those locks requests that stop.
-    pub async fn connect(spec: &Spec, hosts: &[&Host], lock: Option<&Stop>) -> Result<(Self, Observed), Refusal> {
+    pub async fn connect(
+        spec: &Spec,
+        hosts: &[&Host],
+        lock: Option<&Stop>,
+    ) -> Result<(Self, Observed), Refusal> {
         let (logins, holder) = (Logins::new(), lock::holder());
         let visit = |host: &Host| {
             let holder = (lock.is_some() && host.has(Role::ControlPlane)).then_some(holder.as_str());
             let script = lock::first_session(facts::question(survey(spec, host)), holder);
             let tunnels = [spec.api.port, spec.etcd.client_port].map(|port| loopback(port.0));
-            let (name, ssh, address, logins) = (host.name.clone(), host.ssh.over(&spec.ssh), host.address.to_string(), &logins);
+            let (name, ssh, address, logins) =
+                (host.name.clone(), host.ssh.over(&spec.ssh), host.address.to_string(), &logins);
             async move {
                 let (connection, session, line) = logins.open(&name, ssh, address, &script, &tunnels).await?;
                 if line.starts_with("locked by") {
-                    let problem = Problem::new(format!("the cluster is {line}")).hint("the lock ends with that run");
+                    let problem =
+                        Problem::new(format!("the cluster is {line}")).hint("the lock ends with that run");
                     return Err(Unreachable::Refused(problem));
                 }
-                let facts = facts::parse(&line).map_err(|cause| Unreachable::Refused(Problem::new(format!("{name}: {cause}"))))?;
+                let facts = facts::parse(&line)
+                    .map_err(|cause| Unreachable::Refused(Problem::new(format!("{name}: {cause}"))))?;
                 let stop = lock.filter(|_| holder.is_some()).cloned();
-                let on_loss = move || stop.iter().for_each(|stop| stop.request(format!("the connection to {name}, and its lock, were lost")));
+                let on_loss = move || {
+                    stop.iter().for_each(|stop| {
+                        stop.request(format!("the connection to {name}, and its lock, were lost"))
+                    })
+                };
                 Ok((connection, facts, lock::hold(session, on_loss)))
             }
         };
         let visits = join_all(hosts.iter().map(|host| visit(host))).await;
-        let (mut connections, mut observed, mut problems) = (Connections::default(), Observed::default(), Problems::default());
+        let (mut connections, mut observed, mut problems) =
+            (Connections::default(), Observed::default(), Problems::default());
         let mut holders = Vec::new();
         for (host, visit) in hosts.iter().zip(visits) {
             match visit {
@@ -105,17 +125,21 @@ impl Observer {
             }
         }
         observed.now = crate::now();
-        let observer = Self { connections: Arc::new(connections), unreachable: observed.unreachable.clone(), holders };
+        let observer =
+            Self { connections: Arc::new(connections), unreachable: observed.unreachable.clone(), holders };
         problems.or_ok((observer, observed)).map_err(Refusal::Hosts)
     }
 
     /// The hosts' facts once more, over the same connections.
     pub async fn look_again(&self, spec: &Spec) -> Result<Observed> {
-        let connected = spec.hosts.iter().filter_map(|host| Some((host, self.connections.get(&host.name).ok()?)));
+        let connected =
+            spec.hosts.iter().filter_map(|host| Some((host, self.connections.get(&host.name).ok()?)));
         let ask = |(host, connection): (&Host, &Arc<Connection>)| {
-            let (name, question, connection) = (host.name.clone(), facts::question(survey(spec, host)), connection.clone());
+            let (name, question, connection) =
+                (host.name.clone(), facts::question(survey(spec, host)), connection.clone());
             async move {
-                let report = timeout(ANSWER_TIMEOUT, connection.run(&question)).await.map_err(Into::into).flatten();
+                let report =
+                    timeout(ANSWER_TIMEOUT, connection.run(&question)).await.map_err(Into::into).flatten();
                 (name, report.and_then(|report| facts::parse(&report)))
             }
         };
@@ -132,15 +156,27 @@ impl Observer {
 
 impl Run {
     /// Adds the health of etcd and the API servers, etcd's members, the Nodes, and the objects at `paths`.
-    pub async fn observe_cluster(&self, spec: &Spec, observed: &mut Observed, paths: &[String]) -> Result<()> {
+    pub async fn observe_cluster(
+        &self,
+        spec: &Spec,
+        observed: &mut Observed,
+        paths: &[String],
+    ) -> Result<()> {
         let running = |unit: &str| {
-            let hosts = observed.hosts.iter().filter(|(_, facts)| facts.is_active(unit) && facts.managed.contains(&keelson_plan::paths::unit(unit)));
+            let hosts = observed.hosts.iter().filter(|(_, facts)| {
+                facts.is_active(unit) && facts.managed.contains(&keelson_plan::paths::unit(unit))
+            });
             hosts.map(|(name, _)| name.clone()).collect::<Vec<_>>()
         };
         let (members, servers) = (running(ETCD), running(API_SERVER));
         let healthy = |hosts: Vec<Name>, probe| async move {
             let results = join_all(hosts.iter().map(|host| self.http.probe(host, probe))).await;
-            hosts.into_iter().zip(results).filter(|(_, result)| result.is_ok()).map(|(host, _)| host).collect::<Vec<_>>()
+            hosts
+                .into_iter()
+                .zip(results)
+                .filter(|(_, result)| result.is_ok())
+                .map(|(host, _)| host)
+                .collect::<Vec<_>>()
         };
         let ask_etcd = async {
             let healthy = healthy(members, self.etcd).await;
@@ -150,9 +186,14 @@ impl Run {
         let ask_api = async {
             let healthy = healthy(servers, Probe::api(spec)).await;
             self.api.choose(healthy.first());
-            let is_upgrade = |facts: &Facts| facts.version_in(API_SERVER, "kube-apiserver").is_some_and(|running| running.minor < spec.kubernetes.version.minor);
+            let is_upgrade = |facts: &Facts| {
+                facts
+                    .version_in(API_SERVER, "kube-apiserver")
+                    .is_some_and(|running| running.minor < spec.kubernetes.version.minor)
+            };
             let outdated: Vec<_> = healthy.iter().filter(|name| is_upgrade(&observed.hosts[*name])).collect();
-            let state = if healthy.is_empty() { None } else { Some(self.observe_api(spec, paths, &outdated).await?) };
+            let state =
+                if healthy.is_empty() { None } else { Some(self.observe_api(spec, paths, &outdated).await?) };
             anyhow::Ok((healthy, state))
         };
         // A closed port shows whether sshd allows tunnels at all, before anything comes to rely on one.
@@ -163,44 +204,59 @@ impl Run {
         (observed.members, observed.api) = (members, api);
         for (name, facts) in &mut observed.hosts {
             self.connections.get(name)?.check_tunnels().map_err(|cause| anyhow!("{name}: {cause}"))?;
-            (facts.etcd_is_healthy, facts.api_is_healthy) = (healthy_members.contains(name), healthy_servers.contains(name));
+            (facts.etcd_is_healthy, facts.api_is_healthy) =
+                (healthy_members.contains(name), healthy_servers.contains(name));
         }
         Ok(())
     }
 
     async fn observe_api(&self, spec: &Spec, paths: &[String], outdated: &[&Name]) -> Result<ApiState> {
         let paths = paths.iter().map(String::as_str).chain([objects::LEDGER]);
-        let objects = try_join_all(paths.map(|path| async move { anyhow::Ok(self.api.get(path).await?.map(|object| (path.to_owned(), object))) }));
+        let objects = try_join_all(paths.map(|path| async move {
+            anyhow::Ok(self.api.get(path).await?.map(|object| (path.to_owned(), object)))
+        }));
         let metrics = try_join_all(outdated.iter().map(|name| async {
             let request = self.http.request(name, Probe::api(spec), Method::GET, "/metrics").await?;
             anyhow::Ok(request.timeout(ANSWER_TIMEOUT).send().await?.text().await?)
         }));
         let (nodes, objects, metrics) = tokio::try_join!(self.api.list("/api/v1/nodes"), objects, metrics)?;
-        let nodes = nodes.into_iter().filter_map(|node| Some((node["metadata"]["name"].as_str()?.to_owned(), node)));
-        let mut deprecated_in_use: Vec<_> = metrics.iter().flat_map(|text| text.lines()).filter_map(removed_api).collect();
+        let nodes =
+            nodes.into_iter().filter_map(|node| Some((node["metadata"]["name"].as_str()?.to_owned(), node)));
+        let mut deprecated_in_use: Vec<_> =
+            metrics.iter().flat_map(|text| text.lines()).filter_map(removed_api).collect();
         deprecated_in_use.sort();
         deprecated_in_use.dedup();
-        Ok(ApiState { nodes: nodes.collect(), objects: objects.into_iter().flatten().collect(), deprecated_in_use })
+        Ok(ApiState {
+            nodes: nodes.collect(),
+            objects: objects.into_iter().flatten().collect(),
+            deprecated_in_use,
+        })
     }
 }
 
 /// Reads a line of the API server's metric for deprecated APIs that were called.
 fn removed_api(line: &str) -> Option<(String, u32)> {
     let labels = line.strip_prefix("apiserver_requested_deprecated_apis{")?;
-    let label = |name: &str| labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix("=\"")?.split('"').next());
+    let label = |name: &str| {
+        labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix("=\"")?.split('"').next())
+    };
     let minor = label("removed_release")?.strip_prefix("1.")?.parse().ok()?;
     Some((format!("{}/{} {}", label("group")?, label("version")?, label("resource")?), minor))
 }
 
 /// What inventories' templates may ask of each host, given its name and SSH settings with `host` set.
 /// The lines are `key value`, as `scripts/template-facts.sh` prints them.
-pub async fn template_facts(hosts: Vec<(String, Ssh)>) -> Result<BTreeMap<String, Vec<(String, String)>>, Refusal> {
+pub async fn template_facts(
+    hosts: Vec<(String, Ssh)>,
+) -> Result<BTreeMap<String, Vec<(String, String)>>, Refusal> {
     let (logins, script) = (Logins::new(), script!("template-facts", [""; 0]));
     let ask = |(name, ssh): (String, Ssh)| async {
         let (_connection, session, first) = match logins.open(&name, ssh, name.clone(), &script, &[]).await {
             Ok(opened) => opened,
             Err(Unreachable::Refused(problem)) => return Err(problem),
-            Err(Unreachable::Down(cause)) => return Err(Problem::new(format!("cannot reach {name} to ask for its facts: {cause}"))),
+            Err(Unreachable::Down(cause)) => {
+                return Err(Problem::new(format!("cannot reach {name} to ask for its facts: {cause}")));
+            }
         };
         let rest = session.finish().await.map_err(|cause| Problem::new(format!("{name}: {cause}")))?;
         let lines = [first.as_str()].into_iter().chain(rest.lines()).filter_map(|line| line.split_once(' '));
@@ -208,7 +264,9 @@ pub async fn template_facts(hosts: Vec<(String, Ssh)>) -> Result<BTreeMap<String
     };
     let (mut facts, mut problems) = (BTreeMap::new(), Problems::default());
     for answer in join_all(hosts.into_iter().map(ask)).await {
-        answer.map(|(name, lines)| drop(facts.insert(name, lines))).unwrap_or_else(|problem| problems.push(problem));
+        answer
+            .map(|(name, lines)| drop(facts.insert(name, lines)))
+            .unwrap_or_else(|problem| problems.push(problem));
     }
     problems.or_ok(facts).map_err(Refusal::Hosts)
 }
@@ -218,7 +276,9 @@ mod tests {
     #[test]
     fn only_apis_with_a_removal_release_count() {
         let line = |release| {
-            format!(r#"apiserver_requested_deprecated_apis{{group="a.io",removed_release="{release}",resource="things",subresource="",version="v1beta1"}} 1"#)
+            format!(
+                r#"apiserver_requested_deprecated_apis{{group="a.io",removed_release="{release}",resource="things",subresource="",version="v1beta1"}} 1"#
+            )
         };
         assert_eq!(super::removed_api(&line("1.35")), Some(("a.io/v1beta1 things".into(), 35)));
         assert_eq!(super::removed_api(&line("")), None);

@@ -18,7 +18,10 @@ impl std::fmt::Display for Final {
 impl std::error::Error for Final {}
 
 /// Repeats `attempt` until it succeeds. The pauses grow with the time waited, so they add about a twentieth.
-pub async fn keep_trying<T, F: Future<Output = Result<T>>>(limit: Duration, attempt: impl Fn() -> F) -> Result<T> {
+pub async fn keep_trying<T, F: Future<Output = Result<T>>>(
+    limit: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
     let start = Instant::now();
     let mut last = anyhow!("no answer");
     while let Ok(result) = timeout_at(start + limit, attempt()).await {

@@ -24,9 +24,16 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(spec: &Spec, observed: &Observed, connections: Arc<Connections>, keyring: Arc<Keyring>, store: Store) -> Self {
+    pub fn new(
+        spec: &Spec,
+        observed: &Observed,
+        connections: Arc<Connections>,
+        keyring: Arc<Keyring>,
+        store: Store,
+    ) -> Self {
         let http = Http::new(connections.clone(), keyring);
-        let ready = observed.hosts.iter().find(|(_, facts)| facts.api_is_healthy).map(|(name, _)| name.clone());
+        let ready =
+            observed.hosts.iter().find(|(_, facts)| facts.api_is_healthy).map(|(name, _)| name.clone());
         Self {
             connections,
             store,

@@ -48,9 +48,16 @@ impl Stop {
 impl Run {
     /// A failure skips what depends on it. One on a host of `vital` stops the run, as `stop` does: a host that
     /// is out of service is brought back, and every other step is dropped, which the next run makes up for.
-    pub async fn execute(&self, plan: &Plan, vital: &HashSet<&Name>, stop: &Stop, mut report: impl FnMut(Event)) -> Outcome {
+    pub async fn execute(
+        &self,
+        plan: &Plan,
+        vital: &HashSet<&Name>,
+        stop: &Stop,
+        mut report: impl FnMut(Event),
+    ) -> Outcome {
         let steps = &plan.steps;
-        let mut unmet: Vec<_> = steps.iter().map(|step| step.needs.len() + usize::from(!step.needs_any.is_empty())).collect();
+        let mut unmet: Vec<_> =
+            steps.iter().map(|step| step.needs.len() + usize::from(!step.needs_any.is_empty())).collect();
         let (mut followers, mut has_any) = (vec![Vec::new(); steps.len()], vec![false; steps.len()]);
         for (id, step) in steps.iter().enumerate() {
             step.needs.iter().for_each(|need| followers[*need].push((id, false)));
@@ -58,7 +65,8 @@ impl Run {
         }
         let mut ready: VecDeque<_> = (0..steps.len()).filter(|id| unmet[*id] == 0).collect();
         let mut outcome = Outcome { spans: vec![None; steps.len()], failures: Vec::new() };
-        let (mut running, mut out_of_service, clock, failed) = (FuturesUnordered::new(), HashSet::new(), Instant::now(), Stop::default());
+        let (mut running, mut out_of_service, clock, failed) =
+            (FuturesUnordered::new(), HashSet::new(), Instant::now(), Stop::default());
         loop {
             while let Some(id) = ready.pop_front() {
                 let step = &steps[id];

@@ -9,7 +9,12 @@ use serde_json::{Value, json};
 
 use crate::{Run, script};
 
-pub(crate) fn append<W: Write>(archive: &mut tar::Builder<W>, name: &str, size: u64, content: impl Read) -> std::io::Result<()> {
+pub(crate) fn append<W: Write>(
+    archive: &mut tar::Builder<W>,
+    name: &str,
+    size: u64,
+    content: impl Read,
+) -> std::io::Result<()> {
     let mut header = tar::Header::new_gnu();
     header.set_size(size);
     header.set_mode(0o600);
@@ -32,23 +37,39 @@ fn without_logins(text: &str) -> String {
 
 impl Run {
     /// Writes a tar archive of `own` files and all that the hosts and the API can tell.
-    pub async fn support_bundle(&self, observed: &Observed, own: Vec<(String, String)>, sink: impl Write) -> Result<()> {
+    pub async fn support_bundle(
+        &self,
+        observed: &Observed,
+        own: Vec<(String, String)>,
+        sink: impl Write,
+    ) -> Result<()> {
         let mut files = own;
         let reports = join_all(observed.hosts.iter().map(|(name, facts)| async move {
             let report = self.connections.get(name)?.run(&script!("support", facts.units.keys())).await;
-            anyhow::Ok((format!("hosts/{name}/report.txt"), report.unwrap_or_else(|error| format!("{error:#}"))))
+            anyhow::Ok((
+                format!("hosts/{name}/report.txt"),
+                report.unwrap_or_else(|error| format!("{error:#}")),
+            ))
         }));
         files.extend(reports.await.into_iter().flatten());
         for (name, facts) in &observed.hosts {
             // Keelson makes every file that holds a secret unreadable to others.
-            let public = facts.files.iter().filter(|(_, file)| file.mode & 0o004 != 0 && !file.text.expose().contains("PRIVATE KEY"));
-            let public = public.filter(|(path, _)| *path != keelson_plan::paths::KEYRING && !path.ends_with("encryption.yaml"));
-            files.extend(public.map(|(path, file)| (format!("hosts/{name}{path}"), file.text.expose().into())));
+            let public = facts
+                .files
+                .iter()
+                .filter(|(_, file)| file.mode & 0o004 != 0 && !file.text.expose().contains("PRIVATE KEY"));
+            let public = public.filter(|(path, _)| {
+                *path != keelson_plan::paths::KEYRING && !path.ends_with("encryption.yaml")
+            });
+            files.extend(
+                public.map(|(path, file)| (format!("hosts/{name}{path}"), file.text.expose().into())),
+            );
         }
         if let Some(api) = &observed.api {
             // A pod's spec may hold passwords in its environment.
             let summary = |pod: &Value| json!({"name": pod["metadata"]["name"], "node": pod["spec"]["nodeName"], "status": pod["status"]});
-            let pods: Value = self.api.list("/api/v1/namespaces/kube-system/pods").await?.iter().map(summary).collect();
+            let pods: Value =
+                self.api.list("/api/v1/namespaces/kube-system/pods").await?.iter().map(summary).collect();
             let events = self.api.list("/api/v1/events?fieldSelector=type%3DWarning").await?;
             let lists = [("nodes", json!(api.nodes)), ("system-pods", pods), ("warnings", json!(events))];
             files.extend(lists.map(|(name, list)| (format!("api/{name}.json"), format!("{list:#}"))));

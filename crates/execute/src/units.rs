@@ -17,15 +17,24 @@ impl Run {
         for file in &write.files {
             entries.extend(file.entries(&self.http.keyring, crate::now())?);
         }
-        let managed: Vec<_> = entries.iter().filter(|entry| entry.managed).map(|entry| entry.path.clone()).collect();
+        let managed: Vec<_> =
+            entries.iter().filter(|entry| entry.managed).map(|entry| entry.path.clone()).collect();
         let lists = [&write.pending, &write.retire, &write.delete, &write.enable, &write.settled, &managed];
-        let files = entries.into_iter().flat_map(|entry| [entry.path, entry.mode.map_or("link".into(), |mode| format!("{mode:o}")), entry.text]);
+        let files = entries.into_iter().flat_map(|entry| {
+            [entry.path, entry.mode.map_or("link".into(), |mode| format!("{mode:o}")), entry.text]
+        });
         let arguments = lists.map(|list| list.join(" ")).into_iter().chain(files);
         self.connections.get(host)?.run(&script!("write", arguments)).await.map(drop)
     }
 
     /// Starts the unit, or with no verb only watches it, until it is healthy.
-    pub(crate) async fn start(&self, host: &Name, unit: &str, verb: Option<Verb>, probe: Option<Probe>) -> Result<()> {
+    pub(crate) async fn start(
+        &self,
+        host: &Name,
+        unit: &str,
+        verb: Option<Verb>,
+        probe: Option<Probe>,
+    ) -> Result<()> {
         let connection = self.connections.get(host)?;
         let command = verb.map_or("watch", |verb| if verb == Verb::Reload { "reload" } else { "restart" });
         let mut session = connection.start(&script!("start", [unit, command])).await?;
@@ -43,24 +52,47 @@ impl Run {
             };
         }
         session.send(if health.is_ok() { "healthy\n" } else { "failed\n" }).await;
-        let ending = tokio::time::timeout(Duration::from_secs(30), session.finish()).await.map_err(Into::into).flatten();
+        let ending = tokio::time::timeout(Duration::from_secs(30), session.finish())
+            .await
+            .map_err(Into::into)
+            .flatten();
         let Err(cause) = health else { return ending.map(drop) };
         connection.check_tunnels()?;
         let journal = ending.err().map(|journal| journal.to_string()).unwrap_or_default();
-        Err(anyhow!("{unit} is not healthy: {cause:#}{}\n  hint: `journalctl -u {unit}` on {host} has more", telling_lines(&journal)))
+        Err(anyhow!(
+            "{unit} is not healthy: {cause:#}{}\n  hint: `journalctl -u {unit}` on {host} has more",
+            telling_lines(&journal)
+        ))
     }
 
     /// When, by its host's clock, this run last started the unit. Zero if it did not.
     pub(crate) fn start_time(&self, host: &Name, unit: &str) -> f64 {
-        self.started.lock().expect("no holder panics").get(&(host.clone(), unit.into())).copied().unwrap_or(0.0)
+        self.started
+            .lock()
+            .expect("no holder panics")
+            .get(&(host.clone(), unit.into()))
+            .copied()
+            .unwrap_or(0.0)
     }
 }
 
 /// The journal's last distinct lines that sound like a cause, or else its last lines.
 fn telling_lines(journal: &str) -> String {
     let is_telling = |line: &&str| {
-        let is_klog_error = line.starts_with(['E', 'F']) && line[1..].starts_with(|c: char| c.is_ascii_digit());
-        let words = ["error", "fatal", "panic", "fail", "invalid", "unknown", "not defined", "cannot", "alert", "exited"];
+        let is_klog_error =
+            line.starts_with(['E', 'F']) && line[1..].starts_with(|c: char| c.is_ascii_digit());
+        let words = [
+            "error",
+            "fatal",
+            "panic",
+            "fail",
+            "invalid",
+            "unknown",
+            "not defined",
+            "cannot",
+            "alert",
+            "exited",
+        ];
         // A program that rejects a flag may print all of its help.
         let is_help = line.starts_with('-');
         !is_help && (is_klog_error || words.iter().any(|word| line.to_lowercase().contains(word)))

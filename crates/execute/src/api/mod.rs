@@ -63,20 +63,34 @@ impl Api {
             return Ok(server);
         }
         anyhow::ensure!(!self.servers.is_empty(), Final(anyhow!("no control plane is within reach")));
-        let probes = self.servers.iter().map(|name| Box::pin(async move { self.http.probe(name, self.service).await.map(|()| name.clone()) }));
-        let (server, _) = futures_util::future::select_ok(probes).await.map_err(|error| error.context("no API server is ready"))?;
+        let probes = self.servers.iter().map(|name| {
+            Box::pin(async move { self.http.probe(name, self.service).await.map(|()| name.clone()) })
+        });
+        let (server, _) = futures_util::future::select_ok(probes)
+            .await
+            .map_err(|error| error.context("no API server is ready"))?;
         self.choose(Some(&server));
         Ok(server)
     }
 
     /// One try. A server that fails it is not asked again before it is seen ready.
-    pub async fn try_once(&self, method: Method, path: &str, build: impl Fn(RequestBuilder) -> RequestBuilder) -> Result<Response> {
+    pub async fn try_once(
+        &self,
+        method: Method,
+        path: &str,
+        build: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Response> {
         let request = self.http.request(&self.server().await?, self.service, method, path).await;
         let response = match request {
-            Ok(request) => build(request.timeout(REQUEST_TIMEOUT)).send().await.map_err(|error| unanswered(self.service.port, &error)),
+            Ok(request) => build(request.timeout(REQUEST_TIMEOUT))
+                .send()
+                .await
+                .map_err(|error| unanswered(self.service.port, &error)),
             Err(error) => Err(error),
         };
-        let is_unwell = |response: &Response| response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS;
+        let is_unwell = |response: &Response| {
+            response.status().is_server_error() || response.status() == StatusCode::TOO_MANY_REQUESTS
+        };
         if response.as_ref().map_or(true, is_unwell) {
             self.choose(None);
         }
@@ -92,10 +106,16 @@ impl Api {
             };
             let response = self.try_once(method.clone(), path, build).await?;
             let status = response.status();
-            let answer = Answer { status, body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default() };
+            let answer =
+                Answer { status, body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default() };
             // An eviction that a budget forbids is a 429 too, but one with a cause.
-            let is_busy = status == StatusCode::TOO_MANY_REQUESTS && answer.body["details"]["causes"].is_null();
-            if status.is_server_error() || is_busy { Err(answer.ok().expect_err("it is no success")) } else { Ok(answer) }
+            let is_busy =
+                status == StatusCode::TOO_MANY_REQUESTS && answer.body["details"]["causes"].is_null();
+            if status.is_server_error() || is_busy {
+                Err(answer.ok().expect_err("it is no success"))
+            } else {
+                Ok(answer)
+            }
         })
         .await
     }
@@ -109,7 +129,10 @@ impl Api {
         let (mut items, mut next) = (Vec::new(), String::new());
         loop {
             let separator = if path.contains('?') { '&' } else { '?' };
-            let mut page = self.call(Method::GET, &format!("{path}{separator}limit=1000&continue={next}"), None).await?.ok()?;
+            let mut page = self
+                .call(Method::GET, &format!("{path}{separator}limit=1000&continue={next}"), None)
+                .await?
+                .ok()?;
             items.append(page["items"].as_array_mut().unwrap_or(&mut Vec::new()));
             match page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
                 Some(token) => next = token.into(),
@@ -127,7 +150,10 @@ impl Api {
     }
 
     pub async fn delete(&self, path: &str) -> Result<()> {
-        self.call(Method::DELETE, &format!("{path}?propagationPolicy=Background"), None).await?.found().map(drop)
+        self.call(Method::DELETE, &format!("{path}?propagationPolicy=Background"), None)
+            .await?
+            .found()
+            .map(drop)
     }
 
     /// Watches one object until `lag` has no more to say about it.
@@ -136,7 +162,8 @@ impl Api {
         let query = format!("{collection}?watch=true&fieldSelector=metadata.name={name}");
         let last = Mutex::new("it does not exist".to_owned());
         let watched = keep_trying(self.limit, || async {
-            let mut response = self.try_once(Method::GET, &query, |request| request).await?.error_for_status()?;
+            let mut response =
+                self.try_once(Method::GET, &query, |request| request).await?.error_for_status()?;
             let mut buffer = Vec::new();
             while let Some(chunk) = response.chunk().await? {
                 buffer.extend_from_slice(&chunk);
@@ -151,6 +178,8 @@ impl Api {
             Err(anyhow!("the watch ended"))
         });
         let outcome = watched.await;
-        outcome.map_err(|_| anyhow!("gave up after {} s: {}", self.limit.as_secs(), last.lock().expect("no holder panics")))
+        outcome.map_err(|_| {
+            anyhow!("gave up after {} s: {}", self.limit.as_secs(), last.lock().expect("no holder panics"))
+        })
     }
 }

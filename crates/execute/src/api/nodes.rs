@@ -45,7 +45,9 @@ impl Api {
     }
 
     pub(crate) async fn edit_node(&self, name: &str, edit: &NodeEdit) -> Result<()> {
-        let patch = |node: &Value| Some(edit.patch(node)).filter(|(_, changes)| !changes.is_empty()).map(|(patch, _)| patch);
+        let patch = |node: &Value| {
+            Some(edit.patch(node)).filter(|(_, changes)| !changes.is_empty()).map(|(patch, _)| patch)
+        };
         while !self.change_node(name, patch).await? {
             let answer = self.create("/api/v1/nodes", &edit.new_node()).await?;
             if answer.status != StatusCode::CONFLICT {
@@ -71,8 +73,10 @@ impl Api {
 
     /// Evicts, so that disruption budgets hold. A pod that nothing would bring back stays, unless `all`.
     pub(crate) async fn drain(&self, name: &str, all: bool, limit: Duration) -> Result<()> {
-        let cordon = json!({"metadata": {"annotations": {CORDON_MARK: "true"}}, "spec": {"unschedulable": true}});
-        self.change_node(name, |node| (node["spec"]["unschedulable"] != true).then(|| cordon.clone())).await?;
+        let cordon =
+            json!({"metadata": {"annotations": {CORDON_MARK: "true"}}, "spec": {"unschedulable": true}});
+        self.change_node(name, |node| (node["spec"]["unschedulable"] != true).then(|| cordon.clone()))
+            .await?;
         let must_go = |pod: &&Value| {
             let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
             let is_movable = match owners.find(|owner| owner["controller"] == true) {
@@ -82,7 +86,8 @@ impl Api {
             // One that tolerates the cordon would come straight back.
             let mut tolerations = pod["spec"]["tolerations"].as_array().into_iter().flatten();
             let returns = tolerations.any(|each| {
-                (each["key"].is_null() || each["key"] == "node.kubernetes.io/unschedulable") && each["effect"] != "NoExecute"
+                (each["key"].is_null() || each["key"] == "node.kubernetes.io/unschedulable")
+                    && each["effect"] != "NoExecute"
             });
             is_movable && !returns && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
         };
@@ -101,8 +106,13 @@ impl Api {
         let mut state = "it is still ending".to_owned();
         if pod["metadata"]["deletionTimestamp"].is_null() {
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-            let answer = self.create(&format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), &eviction).await;
-            let cause = answer.as_ref().ok().and_then(|answer| answer.body["details"]["causes"][0]["message"].as_str()).map(str::to_owned);
+            let answer =
+                self.create(&format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), &eviction).await;
+            let cause = answer
+                .as_ref()
+                .ok()
+                .and_then(|answer| answer.body["details"]["causes"][0]["message"].as_str())
+                .map(str::to_owned);
             if let Err(error) = answer.and_then(super::Answer::found) {
                 state = cause.unwrap_or(error.to_string());
             }
@@ -111,7 +121,13 @@ impl Api {
     }
 
     /// `started` is by the host's clock, as are the kubelet's reports.
-    pub(crate) async fn await_node(&self, name: &str, version: Version, ready: bool, started: f64) -> Result<()> {
+    pub(crate) async fn await_node(
+        &self,
+        name: &str,
+        version: Version,
+        ready: bool,
+        started: f64,
+    ) -> Result<()> {
         let lag = |node: &Value| {
             let condition = ready_condition(node);
             let running = node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap_or_default();
@@ -121,7 +137,9 @@ impl Api {
             } else if !is_version {
                 Some(format!("the kubelet reports version {running}"))
             } else {
-                (ready && !is_ready(node)).then(|| format!("the node is not ready: {}", condition["message"].as_str().unwrap_or_default()))
+                (ready && !is_ready(node)).then(|| {
+                    format!("the node is not ready: {}", condition["message"].as_str().unwrap_or_default())
+                })
             }
         };
         self.watch(&path(name), lag).await

@@ -16,10 +16,13 @@ impl Api {
         let path = objects::path(object);
         let query = format!("{path}?fieldManager=keelson&force=true");
         let applied = keep_trying(self.limit.min(std::time::Duration::from_secs(30)), || async {
-            let answer = self.call(Method::PATCH, &query, Some(("application/apply-patch+yaml", object))).await?;
+            let answer =
+                self.call(Method::PATCH, &query, Some(("application/apply-patch+yaml", object))).await?;
             // A new kind, or a system namespace of a new cluster, can take a moment to appear.
             let may_pass = answer.status == StatusCode::NOT_FOUND;
-            let is_rebinding = answer.body["message"].as_str().is_some_and(|message| message.contains("cannot change roleRef"));
+            let is_rebinding = answer.body["message"]
+                .as_str()
+                .is_some_and(|message| message.contains("cannot change roleRef"));
             if is_rebinding {
                 self.delete(&path).await?;
             }
@@ -32,14 +35,21 @@ impl Api {
         let entry = (!paths.is_empty()).then(|| paths.join("\n"));
         let patch = json!({"data": {"format": "1", format!("group.{group}"): entry}});
         if self.merge(LEDGER, &patch).await?.found()?.is_none() {
-            self.apply(&objects::object("v1", "ConfigMap", "keelson", Some("kube-system"), json!({}))).await?;
+            self.apply(&objects::object("v1", "ConfigMap", "keelson", Some("kube-system"), json!({})))
+                .await?;
             self.merge(LEDGER, &patch).await?.ok()?;
         }
         Ok(())
     }
 
     /// What others need comes first: kinds and namespaces, then accounts and configs, then workloads.
-    pub(crate) async fn apply_group(&self, group: &str, changed: &[Value], prune: &[String], paths: &[String]) -> Result<()> {
+    pub(crate) async fn apply_group(
+        &self,
+        group: &str,
+        changed: &[Value],
+        prune: &[String],
+        paths: &[String],
+    ) -> Result<()> {
         let round = |object: &Value| match object["kind"].as_str().unwrap_or_default() {
             "CustomResourceDefinition" | "Namespace" => 0,
             kind if kind.ends_with("WebhookConfiguration") || kind == "APIService" => 3,
@@ -49,18 +59,28 @@ impl Api {
         // On record before they exist, so that a run that dies leaves nothing that cannot be pruned.
         self.record(group, &[paths, prune].concat()).await?;
         for number in 0..=3 {
-            try_join_all(changed.iter().filter(|object| round(object) == number).map(|object| self.apply(object))).await?;
+            try_join_all(
+                changed.iter().filter(|object| round(object) == number).map(|object| self.apply(object)),
+            )
+            .await?;
         }
         for path in prune {
-            self.delete(path).await.with_context(|| format!("cannot delete {}", objects::short_name(path)))?;
+            self.delete(path)
+                .await
+                .with_context(|| format!("cannot delete {}", objects::short_name(path)))?;
         }
         if prune.is_empty() { Ok(()) } else { self.record(group, paths).await }
     }
 
     pub(crate) async fn await_workload(&self, path: &str, excused: usize) -> Result<()> {
-        let Err(error) = self.watch(path, |workload| objects::rollout_lag(workload, excused)).await else { return Ok(()) };
+        let Err(error) = self.watch(path, |workload| objects::rollout_lag(workload, excused)).await else {
+            return Ok(());
+        };
         let causes = self.stuck_pods(path).await.unwrap_or_default();
-        Err(anyhow!("{error}{}", causes.iter().take(5).map(|cause| format!("\n  {cause}")).collect::<String>()))
+        Err(anyhow!(
+            "{error}{}",
+            causes.iter().take(5).map(|cause| format!("\n  {cause}")).collect::<String>()
+        ))
     }
 
     async fn stuck_pods(&self, path: &str) -> Result<Vec<String>> {
@@ -69,13 +89,24 @@ impl Api {
         let labels = workload["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
         let selector: Vec<_> = labels.map(|(key, value)| format!("{key}%3D{}", text(value))).collect();
         let namespace = text(&workload["metadata"]["namespace"]);
-        let pods = self.list(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector={}", selector.join(","))).await?;
+        let pods = self
+            .list(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector={}", selector.join(",")))
+            .await?;
         let explain = |pod: &Value| {
             let list = |field: &str| pod["status"][field].as_array().cloned().unwrap_or_default();
-            let waiting = [list("initContainerStatuses"), list("containerStatuses")].concat().into_iter().map(|status| status["state"]["waiting"].clone());
+            let waiting = [list("initContainerStatuses"), list("containerStatuses")]
+                .concat()
+                .into_iter()
+                .map(|status| status["state"]["waiting"].clone());
             let unmet = list("conditions").into_iter().filter(|condition| condition["status"] == "False");
             let cause = waiting.chain(unmet).find(|cause| cause["reason"].is_string()).unwrap_or_default();
-            format!("{} on {}: {} {}", text(&pod["metadata"]["name"]), text(&pod["spec"]["nodeName"]), text(&cause["reason"]), text(&cause["message"]))
+            format!(
+                "{} on {}: {} {}",
+                text(&pod["metadata"]["name"]),
+                text(&pod["spec"]["nodeName"]),
+                text(&cause["reason"]),
+                text(&cause["message"])
+            )
         };
         Ok(pods.iter().filter(|pod| !keelson_plan::is_ready(pod)).map(explain).collect())
     }
@@ -84,11 +115,16 @@ impl Api {
     pub(crate) async fn release_lease(&self, name: &str, holder_prefix: &str, restarted: f64) -> Result<()> {
         let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{name}");
         let Some(lease) = self.get(&path).await? else { return Ok(()) };
-        let is_ours = lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder.starts_with(holder_prefix));
+        let is_ours =
+            lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder.starts_with(holder_prefix));
         if is_ours && super::nodes::seconds(&lease["spec"]["renewTime"]) < restarted {
             let version = &lease["metadata"]["resourceVersion"];
             // A conflict means that someone holds it again, which is the aim.
-            self.merge(&path, &json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}})).await?;
+            self.merge(
+                &path,
+                &json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": ""}}),
+            )
+            .await?;
         }
         Ok(())
     }
@@ -98,13 +134,21 @@ impl Api {
         let secrets = self.list("/api/v1/secrets").await?;
         let rewrite = |secret: &Value| {
             let metadata = &secret["metadata"];
-            let [namespace, name] = ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default().to_owned());
+            let [namespace, name] =
+                ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default().to_owned());
             async move {
-                let answer = self.merge(&format!("/api/v1/namespaces/{namespace}/secrets/{name}"), &json!({})).await?;
-                answer.found().map(drop).with_context(|| format!("cannot rewrite the Secret {namespace}/{name}"))
+                let answer =
+                    self.merge(&format!("/api/v1/namespaces/{namespace}/secrets/{name}"), &json!({})).await?;
+                answer
+                    .found()
+                    .map(drop)
+                    .with_context(|| format!("cannot rewrite the Secret {namespace}/{name}"))
             }
         };
-        stream::iter(secrets.iter().map(rewrite).collect::<Vec<_>>()).buffer_unordered(16).try_collect::<()>().await?;
+        stream::iter(secrets.iter().map(rewrite).collect::<Vec<_>>())
+            .buffer_unordered(16)
+            .try_collect::<()>()
+            .await?;
         Ok(secrets.len())
     }
 }

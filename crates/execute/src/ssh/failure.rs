@@ -35,8 +35,16 @@ const REFUSALS: [(&str, &str, &str); 9] = [
         "SSH refused the user, key or password",
         "check -u and --private-key, use -k for a password, and add a key that has a passphrase to the agent",
     ),
-    ("Too many authentication failures", "SSH refused the keys that were offered", "name the right one with --private-key"),
-    ("a password is required", "sudo asks for a password, or the user has no sudo right", "give the password with -K, or use another user"),
+    (
+        "Too many authentication failures",
+        "SSH refused the keys that were offered",
+        "name the right one with --private-key",
+    ),
+    (
+        "a password is required",
+        "sudo asks for a password, or the user has no sudo right",
+        "give the password with -K, or use another user",
+    ),
     ("incorrect password", "sudo refused the password", "check the one given with -K"),
     ("sudoers", "the user has no sudo right", "grant it, or log in as root"),
     ("not allowed to", "the user has no sudo right", "grant it for all commands, or log in as root"),
@@ -46,9 +54,17 @@ const REFUSALS: [(&str, &str, &str); 9] = [
 impl Unreachable {
     pub fn explain(host: &str, destination: &str, said: &str) -> Self {
         let line_with = |words: &str| said.lines().rev().find(|line| line.contains(words)).map(str::trim);
-        if let Some((line, (_, meaning, hint))) = REFUSALS.iter().find_map(|refusal| Some((line_with(refusal.0)?, refusal))) {
-            let detail = if line.contains("@@") || line.starts_with('@') { String::new() } else { format!("\n  {line}") };
-            return Self::Refused(Problem::new(format!("{host} ({destination}): {meaning}{detail}")).hint(*hint));
+        if let Some((line, (_, meaning, hint))) =
+            REFUSALS.iter().find_map(|refusal| Some((line_with(refusal.0)?, refusal)))
+        {
+            let detail = if line.contains("@@") || line.starts_with('@') {
+                String::new()
+            } else {
+                format!("\n  {line}")
+            };
+            return Self::Refused(
+                Problem::new(format!("{host} ({destination}): {meaning}{detail}")).hint(*hint),
+            );
         }
         match DOWN.iter().find_map(|words| line_with(words)) {
             Some(line) => Self::Down(line.trim_start_matches("ssh: ").into()),

@@ -45,12 +45,36 @@ pub struct Connection {
 impl Connection {
     /// Connects and starts `script`. The connection lasts as long as that session, so it ends with this process.
     /// Tunnels to `targets` cost nothing more when they are asked for now.
-    pub(crate) async fn open(settings: Ssh, destination: String, script: &Script, targets: &[SocketAddr]) -> Result<(Self, Session)> {
+    pub(crate) async fn open(
+        settings: Ssh,
+        destination: String,
+        script: &Script,
+        targets: &[SocketAddr],
+    ) -> Result<(Self, Session)> {
         // A socket's path is limited to about 100 bytes, which some systems' own temporary folders exceed.
-        let folder = tempfile::Builder::new().prefix("keelson-").permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700)).tempdir_in("/tmp")?;
-        let mut connection = Self { settings, destination, folder, sessions: Arc::new(Semaphore::new(SESSIONS_AT_ONCE)), tunnels: Mutex::default() };
+        let folder = tempfile::Builder::new()
+            .prefix("keelson-")
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .tempdir_in("/tmp")?;
+        let mut connection = Self {
+            settings,
+            destination,
+            folder,
+            sessions: Arc::new(Semaphore::new(SESSIONS_AT_ONCE)),
+            tunnels: Mutex::default(),
+        };
         let mut command = connection.ssh();
-        command.args(["-o", "ControlMaster=yes", "-o", "ControlPersist=no", "-o", "ClearAllForwardings=no", "-o", "LogLevel=INFO", "-E"]);
+        command.args([
+            "-o",
+            "ControlMaster=yes",
+            "-o",
+            "ControlPersist=no",
+            "-o",
+            "ClearAllForwardings=no",
+            "-o",
+            "LogLevel=INFO",
+            "-E",
+        ]);
         command.arg(connection.folder.path().join("log"));
         for target in targets {
             let socket = connection.socket(connection.tunnels.try_lock()?.len());
@@ -104,7 +128,14 @@ impl Connection {
         }
         let socket = self.socket(tunnels.len());
         let mut command = self.multiplexed();
-        command.args(["-O", "forward", "-L", &format!("{}:{target}", socket.display()), "--", &self.destination]);
+        command.args([
+            "-O",
+            "forward",
+            "-L",
+            &format!("{}:{target}", socket.display()),
+            "--",
+            &self.destination,
+        ]);
         let output = command.stdin(Stdio::null()).output().await?;
         ensure!(output.status.success(), "the SSH connection was lost");
         tunnels.insert(target, socket.clone());

@@ -22,12 +22,16 @@ pub fn add(command: &mut Command, settings: &Ssh) -> Result<()> {
         command.arg("-p").arg(port.to_string());
     }
     if let Some(jumps) = &settings.jump {
-        let proxy = jumps.split(',').try_fold(None, |outer, jump| proxy_command(jump, outer, &common).map(Some))?;
+        let proxy =
+            jumps.split(',').try_fold(None, |outer, jump| proxy_command(jump, outer, &common).map(Some))?;
         command.args(proxy.map(|proxy| format!("-oProxyCommand={proxy}")));
     }
     command.args(common);
     if let Some(password) = &settings.password {
-        command.env("SSH_ASKPASS", std::env::current_exe()?).env("SSH_ASKPASS_REQUIRE", "force").env(PASSWORD, password.expose());
+        command
+            .env("SSH_ASKPASS", std::env::current_exe()?)
+            .env("SSH_ASKPASS_REQUIRE", "force")
+            .env(PASSWORD, password.expose());
     }
     Ok(())
 }
@@ -37,13 +41,16 @@ fn proxy_command(jump: &str, outer: Option<String>, common: &[String]) -> Result
     let outer = outer.map(|proxy| format!("-oProxyCommand={proxy}"));
     let words = outer.iter().chain(common).map(String::as_str);
     let words = shlex::try_join(words)?.replace('%', "%%");
-    let jump = shlex::try_quote(&format!("ssh://{}", jump.trim().trim_start_matches("ssh://")))?.replace('%', "%%");
+    let jump =
+        shlex::try_quote(&format!("ssh://{}", jump.trim().trim_start_matches("ssh://")))?.replace('%', "%%");
     Ok(format!("ssh {words} -W '[%h]:%p' {jump}"))
 }
 
 fn common(settings: &Ssh) -> Vec<String> {
     let mut arguments: Vec<String> = settings.args.iter().map(ToString::to_string).collect();
-    let path = |path: &std::path::Path| format!("\"{}\"", path.to_string_lossy().replace('%', "%%").replace('"', "\\\""));
+    let path = |path: &std::path::Path| {
+        format!("\"{}\"", path.to_string_lossy().replace('%', "%%").replace('"', "\\\""))
+    };
     let checking = match settings.host_key_checking.unwrap_or_default() {
         HostKeyChecking::AcceptNew => "accept-new",
         HostKeyChecking::Strict => "yes",
@@ -53,8 +60,13 @@ fn common(settings: &Ssh) -> Vec<String> {
     options.extend(settings.private_key.as_deref().map(|key| format!("IdentityFile={}", path(key))));
     // With checking off and a changed key on record, OpenSSH would refuse tunnels.
     let unchecked = (checking == "no").then(|| "/dev/null".into());
-    options.extend(unchecked.or(settings.known_hosts_file.as_deref().map(path)).map(|file| format!("UserKnownHostsFile={file}")));
-    options.push(if settings.password.is_some() { "NumberOfPasswordPrompts=1" } else { "BatchMode=yes" }.into());
+    options.extend(
+        unchecked
+            .or(settings.known_hosts_file.as_deref().map(path))
+            .map(|file| format!("UserKnownHostsFile={file}")),
+    );
+    options
+        .push(if settings.password.is_some() { "NumberOfPasswordPrompts=1" } else { "BatchMode=yes" }.into());
     let defaults = [
         "ConnectTimeout=10",
         "ServerAliveInterval=5",

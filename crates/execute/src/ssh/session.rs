@@ -31,12 +31,20 @@ fn login_command(has_password: bool) -> String {
     );
     let sudo = if has_password { "sudo -S -k -p \"\"" } else { "sudo -n" };
     // A clean environment keeps the login's proxy variables and locale out.
-    let clean = "env -i LC_ALL=C HOME=/root PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-    format!("sh -c 'set -- {clean} sh -c \"$0\"; [ $(id -u) = 0 ] && exec \"$@\"; exec {sudo} \"$@\"' '{read}'")
+    let clean =
+        "env -i LC_ALL=C HOME=/root PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    format!(
+        "sh -c 'set -- {clean} sh -c \"$0\"; [ $(id -u) = 0 ] && exec \"$@\"; exec {sudo} \"$@\"' '{read}'"
+    )
 }
 
 impl Session {
-    pub(super) async fn start(mut ssh: Command, to: &Connection, script: &Script, permit: Option<OwnedSemaphorePermit>) -> Result<Self> {
+    pub(super) async fn start(
+        mut ssh: Command,
+        to: &Connection,
+        script: &Script,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> Result<Self> {
         let password = to.settings.sudo_password.as_ref();
         ssh.args(["--", &to.destination, &login_command(password.is_some())]);
         ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -48,7 +56,8 @@ impl Session {
             String::from_utf8_lossy(&bytes).into_owned()
         });
         let output = BufReader::new(child.stdout.take().expect("it is piped"));
-        let mut session = Self { input: child.stdin.take(), child, output, errors, has_begun: false, _permit: permit };
+        let mut session =
+            Self { input: child.stdin.take(), child, output, errors, has_begun: false, _permit: permit };
 
         let arguments = shlex::try_join(script.arguments.iter().map(String::as_str))?;
         // The braces make a script that was cut short a syntax error, before any of it runs.
