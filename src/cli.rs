@@ -74,7 +74,7 @@ impl Cli {
             Self::Restore(args) => block_on(backup::restore(args)),
             Self::Certs(command) => block_on(certs::run(command)),
             Self::SupportBundle(args) => block_on(status::support_bundle(args)),
-            Self::Check(args) => check::run(args),
+            Self::Check(args) => block_on(check::run(args)),
             Self::Artifacts(args) => artifacts::run(args),
             Self::Lab(args) => lab::run(args),
             Self::Schema => crate::output::json(&keelson_spec::schema()),

@@ -25,6 +25,7 @@ pub async fn run(args: Args) -> Result<()> {
     if !operator.reach(Goal::Converge, &args.changing).await? {
         return output::data("No changes.\n");
     }
+    super::check::quickly(&operator).await?;
     operator.say_done(format!("{} is up to date", operator.spec.name));
     Ok(())
 }

@@ -1,6 +1,104 @@
-#[derive(clap::Args)]
-pub struct Args {}
+//! `keelson check`, and its quick form at the end of `apply`
 
-pub fn run(_: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this command is not built yet")
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use console::style;
+use keelson_execute::check::{Finding, Options, Probe, Report, Test};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::input::Input;
+use crate::operator::{Operator, Reach};
+use crate::output::{self, Exit, Output, count};
+
+/// With more nodes than this, one column stands for all peers.
+const MOST_COLUMNS: usize = 9;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many other nodes each node tests
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..=64))]
+    peers: u16,
+    /// How long a failing path is tried again
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u64).range(0..=600))]
+    wait: u64,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    input: Input,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let operator = Operator::visit(args.input.connected_spec().await?, Reach::Everything).await?;
+    let image = operator.sources.catalogue.image("coredns").reference;
+    let options = Options { image, peers: args.peers.into(), patience: Duration::from_secs(args.wait) };
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let interrupted = async {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    };
+    let report = operator.run.check(&operator.spec, &operator.observed, &options, interrupted).await?;
+    match args.output.is_json() {
+        true => output::json(&report)?,
+        false => output::data(matrix(&report))?,
+    }
+    fail_on(&report.findings)?;
+    let (probes, nodes) = (count(report.probes.len(), "probe"), count(report.nodes.len(), "node"));
+    operator.say_done(format!("The network works: {probes} from {nodes}"));
+    Ok(())
+}
+
+pub async fn quickly(operator: &Operator) -> Result<()> {
+    let findings = operator.run.check_quickly(&operator.spec).await?.findings;
+    fail_on(&findings).inspect_err(|_| output::note("every change was made; `keelson check` tests all paths"))
+}
+
+fn fail_on(findings: &[Finding]) -> Result<()> {
+    for Finding { message, likely_cause, .. } in findings {
+        output::error(format_args!("{message}\n  likely cause: {likely_cause}"));
+    }
+    if findings.is_empty() { Ok(()) } else { Err(Exit::FAILED.into()) }
+}
+
+/// A row for each sending node: its pod's round trip to each other node's, then the other kinds of path.
+fn matrix(report: &Report) -> String {
+    let kinds: [(&str, &[Test]); 4] = [
+        ("Service", &[Test::PodToService, Test::HostToService]),
+        ("NodePort", &[Test::NodePort, Test::NodePortUdp]),
+        ("DNS", &[Test::Dns]),
+        ("policy", &[Test::Policy]),
+    ];
+    let peers: Vec<_> = match report.nodes.len() <= MOST_COLUMNS {
+        true => report.nodes.iter().map(|node| Some(node.as_str())).collect(),
+        false => vec![None],
+    };
+    let mut sent: HashMap<&str, Vec<&Probe>> = HashMap::new();
+    report.probes.iter().for_each(|probe| sent.entry(&probe.from).or_default().push(probe));
+    let titles = peers.iter().map(|peer| peer.unwrap_or("slowest peer")).chain(kinds.map(|(title, _)| title));
+    let mut rows = vec![std::iter::once("from \\ to").chain(titles).map(String::from).collect::<Vec<_>>()];
+    for node in &report.nodes {
+        let probes = sent.get(node.as_str()).into_iter().flatten().copied();
+        let to_pods = peers.iter().map(|peer| {
+            let direct =
+                probes.clone().filter(|probe| matches!(probe.test, Test::Tcp | Test::Udp | Test::FullSize));
+            cell(direct.filter(|probe| peer.is_none() || probe.to.as_deref() == *peer).collect())
+        });
+        let others = kinds
+            .iter()
+            .map(|(_, tests)| cell(probes.clone().filter(|probe| tests.contains(&probe.test)).collect()));
+        rows.push(std::iter::once(node.clone()).chain(to_pods).chain(others).collect());
+    }
+    output::table(rows)
+}
+
+fn cell(probes: Vec<&Probe>) -> String {
+    let failure = probes.iter().filter(|probe| probe.failed()).map(|probe| probe.test).min();
+    match (failure, probes.iter().filter_map(|probe| probe.microseconds).max()) {
+        (Some(test @ (Test::Tcp | Test::Udp | Test::FullSize)), _) => {
+            style(format!("no {test}")).red().to_string()
+        }
+        (Some(_), _) => style("fails").red().to_string(),
+        (None, Some(microseconds)) => format!("{:.2} ms", f64::from(microseconds) / 1000.0),
+        (None, None) => if probes.is_empty() { "-" } else { "ok" }.into(),
+    }
 }

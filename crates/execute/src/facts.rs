@@ -33,8 +33,7 @@ pub fn parse(encoded: &str) -> Result<Facts> {
             (_, [title]) if title.starts_with('[') => section = title.trim_matches(['[', ']']),
             ("", words) => add_fact(&mut facts, words),
             ("addresses", [_, name, _, address, ..]) => {
-                let address = address.parse().or(address.parse::<std::net::IpAddr>().map(Into::into));
-                facts.interfaces.extend(address.map(|address| Interface {
+                facts.interfaces.extend(subnet(address).map(|address| Interface {
                     name: (*name).into(),
                     address,
                     mtu: 0,
@@ -44,6 +43,7 @@ pub fn parse(encoded: &str) -> Result<Facts> {
             ("routes", [range, "via", gateway, ..]) => {
                 drop(facts.routes.insert(((*range).into(), (*gateway).into())))
             }
+            ("segments", [range, "dev", ..]) => facts.segments.extend(subnet(range)),
             ("listening", [_, local, ..]) => {
                 facts
                     .listening
@@ -77,6 +77,11 @@ pub fn parse(encoded: &str) -> Result<Facts> {
         interface.mtu = mtus.get(interface.name.as_str()).and_then(|mtu| mtu.parse().ok()).unwrap_or(1500);
     }
     Ok(facts)
+}
+
+/// `ip` leaves out the prefix of a single address.
+fn subnet(text: &str) -> Option<ipnet::IpNet> {
+    text.parse().or(text.parse::<std::net::IpAddr>().map(Into::into)).ok()
 }
 
 fn add_fact(facts: &mut Facts, words: &[&str]) {

@@ -3,6 +3,7 @@
 mod actions;
 mod api;
 pub mod backup;
+pub mod check;
 mod deliver;
 mod etcd;
 mod facts;

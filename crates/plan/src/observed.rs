@@ -52,6 +52,8 @@ pub struct Facts {
     pub interfaces: Vec<Interface>,
     /// The routes that Keelson added, as destination and gateway.
     pub routes: BTreeSet<(String, String)>,
+    /// The ranges that the host reaches through no router.
+    pub segments: Vec<IpNet>,
     pub listening: BTreeSet<u16>,
 
     /// Of what the survey asked about, that which the host has.

@@ -51,6 +51,7 @@ report() {
   echo '[addresses]' && ip -o address show scope global
   echo '[mtus]' && grep -H . /sys/class/net/*/mtu
   echo '[routes]' && ip -4 route show proto 75 && ip -6 route show proto 75
+  echo '[segments]' && ip -4 route show scope link && ip -6 route show | grep -v ' via '
   echo '[listening]' && grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6
   echo '[units]' && systemctl show -p Id,ActiveState,UnitFileState $units
   echo '[staged]' && stat -c '%s %n' /opt/keelson/*/*/* /opt/keelson/*/*/.complete*

@@ -54,8 +54,9 @@ pub fn watched_paths(cluster: &Cluster) -> Vec<String> {
     calico.chain(flannel.map(Into::into)).collect()
 }
 
-pub fn commands(spec: &Spec) -> Option<&'static str> {
-    (spec.network.plugin == Plugin::Routed).then_some("nft")
+/// The network check sends its probes with Bash.
+pub fn commands(spec: &Spec) -> impl Iterator<Item = &'static str> {
+    std::iter::once("bash").chain((spec.network.plugin == Plugin::Routed).then_some("nft"))
 }
 
 /// Tunnels that some kernels lack.

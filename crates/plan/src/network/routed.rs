@@ -7,7 +7,7 @@ use keelson_problem::{Problem, Problems};
 use keelson_spec::{Cidr, Host};
 use serde_json::json;
 
-use crate::components::SYSTEM;
+use crate::components::{SYSTEM, node_addresses};
 use crate::unit::{CommandLine, Unit};
 use crate::{Cluster, Facts, File, Service, Tier, Wanted, nodes, paths};
 
@@ -73,16 +73,20 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
 
 /// A route's gateway must be a neighbour.
 pub fn check(cluster: &Cluster, problems: &mut Problems) {
-    let Some(first) = cluster.spec.nodes().next() else { return };
-    for (host, facts) in cluster.seen().filter(|(host, _)| host.is_node()) {
-        let segment = facts.interface_of(host.address).map(|interface| interface.address.trunc());
-        let other = if host.name == first.name { cluster.control_planes[0] } else { first };
-        if let Some(segment) = segment.filter(|segment| !segment.contains(&other.address)) {
-            let message = format!(
-                "the routed network needs all nodes on one segment, but {} is on {segment} and {} has {}",
-                host.name, other.name, other.address
-            );
-            problems.push(Problem::new(message).hint("use --set network.plugin=calico"));
-        }
+    let addresses = |host| node_addresses(cluster, host).into_iter().map(move |address| (host, address));
+    let gateways: Vec<_> = cluster.spec.nodes().flat_map(addresses).collect();
+    let mut apart = cluster.seen().filter(|(host, _)| host.is_node()).filter_map(|(host, facts)| {
+        let segments = facts.interfaces.iter().map(|interface| &interface.address).chain(&facts.segments);
+        let is_near = |address: &IpAddr| segments.clone().any(|segment| segment.contains(address));
+        // A host that lacks its own address is told that.
+        facts.interface_of(host.address)?;
+        Some((host, gateways.iter().find(|(other, address)| other.name != host.name && !is_near(address))?))
+    });
+    if let Some((host, (other, address))) = apart.next() {
+        let message = format!(
+            "the routed network needs all nodes on one segment, but {} reaches {} ({address}) through a router",
+            host.name, other.name
+        );
+        problems.push(Problem::new(message).hint("use --set network.plugin=calico"));
     }
 }
