@@ -41,7 +41,7 @@ pub fn parse(encoded: &str) -> Result<Facts> {
             }
             ("mtus", [line]) => mtus.extend(line.trim_start_matches("/sys/class/net/").split_once("/mtu:")),
             ("routes", [range, "via", gateway, ..]) => {
-                drop(facts.routes.insert(((*range).into(), (*gateway).into())))
+                facts.routes.insert(((*range).into(), (*gateway).into()));
             }
             ("segments", [range, "dev", ..]) => facts.segments.extend(subnet(range)),
             ("listening", [_, local, ..]) => {

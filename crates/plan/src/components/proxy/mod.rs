@@ -1,5 +1,7 @@
 //! kube-proxy.
 
+mod flags;
+
 use keelson_pki::Authority;
 use keelson_spec::{Host, ProxyMode};
 use serde_json::json;
@@ -30,6 +32,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     if !spec.kubernetes.feature_gates.is_empty() {
         config["featureGates"] = json!(spec.kubernetes.feature_gates);
     }
+    let flags = flags::move_into(&mut config, &settings.extra_args);
     merge(&mut config, &settings.config);
     let port = |field: &str, default| {
         config[field].as_str().and_then(|address| address.rsplit_once(':')?.1.parse().ok()).unwrap_or(default)
@@ -39,7 +42,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let config = File::yaml("/etc/kubernetes/kube-proxy.yaml", &config);
     let command = CommandLine::new(program.program("kube-proxy"))
         .flag("config", &config.path)
-        .extra(&settings.extra_args);
+        .extra(&flags);
     let unit = Unit::daemon(KUBE_PROXY, "Kubernetes network proxy", &command)
         .unit("After", format!("{SYSTEM} {BALANCER}"));
     let mut service = Service::new(unit, Tier::Node)
