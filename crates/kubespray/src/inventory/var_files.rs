@@ -1,0 +1,110 @@
+//! `group_vars` and `host_vars`.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use keelson_problem::{Place, Problem, Problems, nearest};
+use keelson_yaml::Text;
+
+use super::sources::{YAML_EXTENSIONS, files_under, names_in};
+use super::vault::{self, Password};
+use super::{Definitions, Graph, GroupId, HostId, Owner, Sources, definitions_in};
+
+#[derive(Default)]
+pub(super) struct VarFiles {
+    /// One map for each inventory's folder.
+    pub groups: Vec<HashMap<GroupId, Definitions>>,
+    pub hosts: HashMap<HostId, Definitions>,
+}
+
+struct Reader<'a> {
+    passwords: &'a [Password],
+    problems: Problems,
+    notes: &'a mut Vec<Problem>,
+}
+
+impl VarFiles {
+    pub fn read(sources: &Sources, graph: &Graph, notes: &mut Vec<Problem>) -> Result<Self, Problems> {
+        let mut reader = Reader { passwords: &sources.passwords, problems: Problems::default(), notes };
+        let mut files = Self::default();
+        for folder in &sources.folders {
+            let groups = reader.folder(&folder.join("group_vars"), &graph.groups, Owner::Group);
+            files.groups.push(groups.into_iter().collect());
+            for (host, definitions) in reader.folder(&folder.join("host_vars"), &graph.hosts, |_| Owner::Host) {
+                files.hosts.entry(host).or_default().extend(definitions);
+            }
+        }
+        reader.problems.or_ok(files)
+    }
+}
+
+impl Reader<'_> {
+    /// The definitions for each of `owners` that has any, by its index.
+    fn folder<T>(
+        &mut self,
+        folder: &Path,
+        owners: &IndexMap<Text, T>,
+        owner: fn(Text) -> Owner,
+    ) -> Vec<(usize, Definitions)> {
+        if !folder.is_dir() {
+            return Vec::new();
+        }
+        let entries = self.checked(names_in(folder));
+        let mut found = Vec::new();
+        let mut strays = 0;
+        for entry in &entries {
+            let path = folder.join(entry);
+            let place = || Place::whole(path.display().to_string());
+            let stem = entry.rsplit_once('.').filter(|(_, extension)| YAML_EXTENSIONS.contains(extension));
+            let stem = stem.map_or(entry.as_str(), |(stem, _)| stem);
+            let Some((index, name, _)) = owners.get_full(stem) else {
+                strays += 1;
+                // Files of retired hosts are common, and their names are near those of all the others.
+                let meant = (strays <= 20 && owner(Text::default()) != Owner::Host)
+                    .then(|| nearest(stem, owners.keys().map(|name| &**name)));
+                if let Some(meant) = meant.flatten() {
+                    self.notes.push(
+                        Problem::new(format!("this is not read, since there is no group `{stem}`"))
+                            .at(place())
+                            .hint(format!("did you mean `{meant}`?")),
+                    );
+                }
+                continue;
+            };
+            let candidates = YAML_EXTENSIONS.iter().map(|extension| format!("{name}.{extension}"));
+            let first = [name.to_string()].into_iter().chain(candidates).find(|name| entries.binary_search(name).is_ok());
+            match first {
+                Some(first) if first != *entry => self.notes.push(
+                    Problem::new(format!("this is not read, here or by Ansible, since `{first}` is beside it"))
+                        .at(place()),
+                ),
+                _ => found.push((index, self.entry(&path, &owner(name.clone())))),
+            }
+        }
+        found
+    }
+
+    fn entry(&mut self, path: &Path, owner: &Owner) -> Definitions {
+        let files = files_under(path, &|name, is_folder| {
+            !name.ends_with('~')
+                && name.rsplit_once('.').is_none_or(|(_, extension)| !is_folder && YAML_EXTENSIONS.contains(&extension))
+        });
+        let files = self.checked(files);
+        files.iter().flat_map(|file| self.checked(read(file, owner, self.passwords))).collect()
+    }
+
+    fn checked<T: Default>(&mut self, result: Result<T, Problem>) -> T {
+        result.map_err(|problem| self.problems.push(problem)).unwrap_or_default()
+    }
+}
+
+pub(super) fn read(path: &Path, owner: &Owner, passwords: &[Password]) -> Result<Definitions, Problem> {
+    let file: Text = path.display().to_string().into();
+    let (text, from_vault) = vault::read_file(path, passwords)?;
+    let node = keelson_yaml::load(&text, &file).map_err(|problem| match from_vault {
+        true => Problem::new("once decrypted, this line is not valid YAML").at(problem.place),
+        false => problem,
+    })?;
+    definitions_in(&node, &file, owner, from_vault)
+}
