@@ -1,5 +1,8 @@
 //! Which variables hold secrets, going by their names.
 
+use keelson_spec::HIDDEN;
+use serde_json::Value as Json;
+
 const SECRET_WORDS: [&str; 9] =
     ["pass", "passwd", "password", "passphrase", "peerpass", "pwd", "secret", "token", "credentials"];
 /// Last words that make a name a switch or a location, whatever else is in it.
@@ -10,4 +13,24 @@ pub(crate) fn has_secret_name(name: &str) -> bool {
     let last = name.rsplit(['_', '-']).next().unwrap_or(name);
     let names_a_secret = name.split(['_', '-']).any(|word| is(word, &SECRET_WORDS));
     (names_a_secret && !is(last, &HARMLESS_ENDINGS)) || (last != name && is(last, &["key"])) || name == "auth"
+}
+
+/// Hides vault text, entries with a secret's name, and logins in addresses.
+pub(crate) fn hide_secrets(value: Json) -> Json {
+    match value {
+        Json::Array(items) => items.into_iter().map(hide_secrets).collect(),
+        Json::Object(map) => {
+            let hide = |(key, item): (String, Json)| {
+                let item = if has_secret_name(&key) { HIDDEN.into() } else { hide_secrets(item) };
+                (key, item)
+            };
+            map.into_iter().map(hide).collect()
+        }
+        Json::String(text) if text.starts_with("$ANSIBLE_VAULT") => HIDDEN.into(),
+        Json::String(text) => match text.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
+            Some((scheme, (login, rest))) if login.contains(':') => format!("{scheme}://{HIDDEN}@{rest}").into(),
+            _ => text.into(),
+        },
+        other => other,
+    }
 }

@@ -9,7 +9,7 @@ use keelson_yaml::{Node, Text, Value};
 use super::{Definition, Definitions, Owner, host_names};
 
 pub const MAX_HOSTS: usize = 100_000;
-pub const MAX_GROUP_DEPTH: usize = 100;
+const MAX_GROUP_DEPTH: usize = 100;
 /// Ranges repeated over many lines name few hosts and still cost time.
 const MAX_HOST_MENTIONS: usize = 20 * MAX_HOSTS;
 
@@ -63,11 +63,11 @@ impl Graph {
     }
 
     pub fn group_name(&self, group: GroupId) -> &Text {
-        &self.groups.keys()[group]
+        self.groups.get_index(group).expect("an ID is an index").0
     }
 
     pub fn host_name(&self, host: HostId) -> &Text {
-        &self.hosts.keys()[host]
+        self.hosts.get_index(host).expect("an ID is an index").0
     }
 
     pub fn add_child(&mut self, parent: GroupId, child: GroupId) -> Result<(), Problem> {

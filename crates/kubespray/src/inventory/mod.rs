@@ -18,7 +18,8 @@ use keelson_problem::{Place, Problem, Problems};
 use keelson_yaml::{Node, Text};
 
 pub(crate) use graph::{ALL, Graph, GroupId, HostId};
-pub use graph::{MAX_GROUP_DEPTH, MAX_HOSTS};
+use graph::MAX_HOSTS;
+pub use patterns::select;
 pub use sources::{Options, Sources};
 use var_files::VarFiles;
 
@@ -161,7 +162,7 @@ fn winners<'a>(definitions: impl Iterator<Item = &'a Arc<Definition>>) -> Winner
 }
 
 /// The variables of a YAML map, or of nothing.
-fn definitions_in(node: &Node, file: &Text, owner: &Owner, from_vault: bool) -> Result<Definitions, Problem> {
+pub(crate) fn definitions_in(node: &Node, file: &Text, owner: &Owner, from_vault: bool) -> Result<Definitions, Problem> {
     if node.value.is_null() {
         return Ok(Vec::new());
     }

@@ -8,6 +8,22 @@ use keelson_problem::{Place, Problem};
 
 use super::{ALL, Graph, HostId};
 
+/// Applies a limit to hosts that no Ansible inventory lists, each given with the names of its groups.
+pub fn select<'a>(
+    limit: &str,
+    hosts: impl IntoIterator<Item = (&'a str, Vec<String>)>,
+) -> Result<Vec<String>, Problem> {
+    let mut graph = Graph::new();
+    for (host, groups) in hosts {
+        for group in groups {
+            let group = graph.group(&group);
+            graph.add_hosts(group, host, &[], &Place::whole("--limit"))?;
+        }
+    }
+    graph.reconcile();
+    Ok(graph.select(limit)?.into_iter().map(|host| graph.host_name(host).to_string()).collect())
+}
+
 impl Graph {
     pub fn select(&self, limit: &str) -> Result<IndexSet<HostId>, Problem> {
         let mut terms = Vec::new();

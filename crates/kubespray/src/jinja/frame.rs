@@ -10,7 +10,7 @@ use super::{MAX_TEMPLATE_STEPS, Outcome, filters, invalid};
 use crate::inventory::{Definition, HostId, Owner};
 
 /// Variables that refer to variables that refer to variables.
-pub const MAX_REFERENCE_DEPTH: usize = 48;
+const MAX_REFERENCE_DEPTH: usize = 48;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traits {

@@ -22,10 +22,10 @@ pub(super) fn call(state: &mut State, value: &Value, method: &str, args: &[Value
             text.rsplitn(most, separator).collect::<Vec<_>>().into_iter().rev().collect()
         }
         (Some(text), "partition", Some(separator)) => {
-            Value::from(text.split_once(separator).map_or([text, "", ""], |(head, tail)| [head, separator, tail]))
+            Value::from_iter(text.split_once(separator).map_or([text, "", ""], |(head, tail)| [head, separator, tail]))
         }
         (Some(text), "rpartition", Some(separator)) => {
-            Value::from(text.rsplit_once(separator).map_or(["", "", text], |(head, tail)| [head, separator, tail]))
+            Value::from_iter(text.rsplit_once(separator).map_or(["", "", text], |(head, tail)| [head, separator, tail]))
         }
         (Some(text), "zfill", _) => {
             let width = args.first().and_then(Value::as_usize).filter(|&width| width < 1024);

@@ -20,13 +20,12 @@ use serde_json::Value as Json;
 use crate::inventory::{Definition, HostId, Inventory, vault};
 pub(crate) use filters::truth;
 use frame::Frame;
-pub use frame::MAX_REFERENCE_DEPTH;
 pub(crate) use frame::{Failure, Traits};
 use scope::Scope;
-pub use values::MAX_VALUE_BYTES;
+use values::MAX_VALUE_BYTES;
 
 /// Steps, as minijinja counts them, that one template may take.
-pub const MAX_TEMPLATE_STEPS: u64 = 5_000_000;
+const MAX_TEMPLATE_STEPS: u64 = 5_000_000;
 
 /// Finds the definition that a name has when the inventory gives it none.
 pub(crate) type Defaults = fn(&str) -> Option<Arc<Definition>>;
@@ -71,6 +70,13 @@ impl Engine {
         let scope = Scope { engine: self.clone(), host };
         let (result, frame) = frame::within(Frame::default(), || values::to_json(&scope.lookup(name)));
         frame.conclude(result, || self.definition(host, name).map(|definition| definition.place.clone()))
+    }
+
+    /// The value of a definition on this host, whether or not it is the one that wins there.
+    pub fn evaluate_definition(self: &Arc<Self>, host: HostId, definition: &Arc<Definition>) -> Outcome<Json> {
+        let scope = Scope { engine: self.clone(), host };
+        let (result, frame) = frame::within(Frame::default(), || values::to_json(&scope.value_of(definition.clone(), false)));
+        frame.conclude(result, || Some(definition.place.clone()))
     }
 
     /// The hosts whose facts a template has asked for in vain.

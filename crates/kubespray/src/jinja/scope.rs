@@ -56,13 +56,16 @@ impl Scope {
             true => inventory.winner(self.host, name).cloned(),
             false => self.engine.definition(self.host, name),
         };
-        let Some(definition) = definition else { return self.fact(name) };
-        if definition.from_vault || has_secret_name(name) {
+        definition.map(|definition| self.value_of(definition, through_hostvars)).or_else(|| self.fact(name))
+    }
+
+    pub fn value_of(&self, definition: Arc<Definition>, through_hostvars: bool) -> Value {
+        if definition.from_vault || has_secret_name(&definition.name) {
             frame::with(|frame| frame.traits.secret = true);
         }
         let node = definition.node.clone();
         let parent = Unevaluated { scope: self.clone(), definition, value: Yaml::Null, literal: false, through_hostvars };
-        Some(parent.child(&node))
+        parent.child(&node)
     }
 
     fn undefined(&self, name: &str) -> Value {
@@ -113,6 +116,9 @@ impl Scope {
 
     fn fact(&self, name: &str) -> Option<Value> {
         let name = fact_name(name)?;
+        if name == "system" {
+            return Some("Linux".into());
+        }
         let facts = self.engine.facts.get(&**self.engine.inventory.graph.host_name(self.host));
         frame::with(|frame| {
             frame.traits.per_host = true;

@@ -49,7 +49,7 @@ fn hash(value: &Value, args: &Args) -> Result {
 fn yaml(value: &Value, _: &Args) -> Result {
     let mut data = to_json(value)?;
     data.sort_all_objects();
-    Ok(keelson_yaml::to_string(&data).into())
+    keelson_yaml::to_string(&data).map(Value::from).map_err(|_| invalid("it cannot be written as YAML"))
 }
 
 fn json(value: &Value, args: &Args, indent: Option<i64>, sorted: bool) -> Result {

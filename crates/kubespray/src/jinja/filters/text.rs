@@ -94,7 +94,7 @@ fn splitext(value: &Value, _: &Args) -> Result {
     let path = value.to_string();
     let name = path.rsplit('/').next().unwrap_or_default().trim_start_matches('.');
     let (stem, extension) = path.split_at(path.len() - name.rfind('.').map_or(0, |dot| name.len() - dot));
-    Ok(Value::from([stem, extension]))
+    Ok(Value::from_iter([stem, extension]))
 }
 
 fn path_join(value: &Value, _: &Args) -> Result {

@@ -1,0 +1,178 @@
+//! containerd, and the registries that it pulls from.
+
+use indexmap::IndexMap;
+use serde_json::{Value as Json, json};
+
+use super::{Rule, custom, field, no_effect, only_default, refused};
+use crate::mapping::Kind::{self, List, Map, Number, Switch, Text};
+use crate::mapping::{Mapper, Setting, text_of};
+
+const RUNTIME: &str = "io.containerd.cri.v1.runtime";
+const IMAGES: &str = "io.containerd.cri.v1.images";
+
+macro_rules! runtime {
+    ($key:literal) => {
+        concat!("containerd.config.plugins.\"io.containerd.cri.v1.runtime\"", $key)
+    };
+}
+
+const fn config(name: &'static str, path: &'static str, kind: Kind) -> Rule {
+    field(name, path, kind).if_changed()
+}
+
+pub(super) const RULES: &[Rule] = &[
+    custom("container_manager", "containerd", |mapper| match mapper.get("container_manager") {
+        Some(manager) if manager.value == "docker" => mapper.note(&manager, "the runtime is containerd, in Docker's place; it runs the same images"),
+        Some(manager) if manager.value != "containerd" => mapper.refuse(&manager, "the runtime is containerd"),
+        _ => {}
+    })
+    .says("`docker` becomes containerd, and `crio` is refused"),
+    field("containerd_storage_dir", "containerd.dataFolder", Text),
+    config("containerd_state_dir", "containerd.config.state", Text),
+    config("containerd_oom_score", "containerd.config.oom_score", Number),
+    config("containerd_debug_level", "containerd.config.debug.level", Text),
+    config("containerd_debug_format", "containerd.config.debug.format", Text),
+    config("containerd_metrics_address", "containerd.config.metrics.address", Text),
+    config("containerd_metrics_grpc_histogram", "containerd.config.metrics.grpc_histogram", Switch),
+    config("containerd_grpc_max_recv_message_size", "containerd.config.grpc.max_recv_message_size", Number),
+    config("containerd_grpc_max_send_message_size", "containerd.config.grpc.max_send_message_size", Number),
+    config("containerd_max_container_log_line_size", runtime!(".max_container_log_line_size"), Number),
+    field("containerd_enable_unprivileged_ports", runtime!(".enable_unprivileged_ports"), Switch),
+    field("containerd_enable_unprivileged_icmp", runtime!(".enable_unprivileged_icmp"), Switch),
+    config("containerd_enable_selinux", runtime!(".enable_selinux"), Switch),
+    config("containerd_disable_apparmor", runtime!(".disable_apparmor"), Switch),
+    config("enable_cdi", runtime!(".enable_cdi"), Switch),
+    config("containerd_extra_runtime_args", runtime!(""), Map),
+    config("containerd_default_runtime", runtime!(".containerd.default_runtime_name"), Text),
+    custom("containerd_additional_runtimes", runtime!(".containerd.runtimes"), runtimes),
+    config("containerd_snapshotter", "containerd.config.plugins.\"io.containerd.cri.v1.images\".snapshotter", Text),
+    config(
+        "containerd_image_pull_progress_timeout",
+        "containerd.config.plugins.\"io.containerd.cri.v1.images\".image_pull_progress_timeout",
+        Text,
+    ),
+    custom("nri_enabled", "containerd.config.plugins.\"io.containerd.nri.v1.nri\".disable", |mapper| {
+        if let Some(on) = mapper.get_as("nri_enabled", Switch) {
+            mapper.set("containerd.config.plugins.\"io.containerd.nri.v1.nri\".disable", &on.with(on.value == false));
+        }
+    }),
+    custom(
+        "containerd_registries_mirrors containerd_registries containerd_insecure_registries containerd_registry_auth \
+         docker_insecure_registries docker_registry_mirrors",
+        "artifacts.registries",
+        registries,
+    )
+    .says("Docker's count where `container_manager` is `docker` or unset"),
+    only_default("containerd_extra_args containerd_config", "use --set containerd.config"),
+    refused("kata_containers_enabled gvisor_enabled crun_enabled youki_enabled", "install it, and list it in `containerd_additional_runtimes`"),
+    refused("containerd_tracing_enabled", "use --set containerd.config"),
+    no_effect(
+        "docker_* dockerproject_* crio_* cri_dockerd_* rkt_* kata_* gvisor_* crun_* youki_* containerd_tracing_* nerdctl_* skopeo_* \
+         containerd_*_repo_base_url containerd_*_repo_gpgkey containerd_*_repo_repokey containerd_use_config_path",
+        "they belong to runtimes, tools and packages that Keelson does not install",
+    ),
+];
+
+/// containerd 1.7 has the settings of both CRI plugins in one, with the snapshotter a level down.
+pub(super) fn adapt_to_version_one(mapper: &mut Mapper) {
+    let version = [mapper.overrides, &mapper.draft.value].iter().find_map(|spec| spec["containerd"]["version"].as_str());
+    if !version.is_some_and(|version| version.trim_start_matches('v').starts_with("1.")) {
+        return;
+    }
+    let Some(Json::Object(plugins)) = mapper.draft.value.pointer_mut("/containerd/config/plugins") else { return };
+    let settings = [RUNTIME, IMAGES].map(|plugin| plugins.shift_remove(plugin));
+    for (key, value) in settings.iter().flatten().filter_map(Json::as_object).flatten() {
+        let section = if key == "snapshotter" { "containerd." } else { "" };
+        mapper.draft.set(&format!("containerd.config.plugins.\"io.containerd.grpc.v1.cri\".{section}{key}"), value.clone(), None);
+    }
+}
+
+fn items(setting: &Setting) -> impl Iterator<Item = &Json> {
+    setting.value.as_array().into_iter().flatten()
+}
+
+fn runtimes(mapper: &mut Mapper) {
+    let Some(list) = mapper.get_as("containerd_additional_runtimes", List) else { return };
+    for runtime in items(&list) {
+        // Kubespray has users write the booleans among the options as text.
+        let option = |(key, value): (&String, &Json)| (key.clone(), text_of(value).parse::<bool>().map_or(value.clone(), Json::from));
+        let options: Json = runtime["options"].as_object().into_iter().flatten().map(option).collect();
+        let path = format!("{}.\"{}\"", runtime!(".containerd.runtimes"), text_of(&runtime["name"]));
+        mapper.set(&path, &list.with(json!({"runtime_type": runtime["type"], "options": options})));
+    }
+}
+
+fn registries(mapper: &mut Mapper) {
+    let mut registries: IndexMap<String, Setting> = IndexMap::new();
+    let mut set = |source: &Setting, name: &str, key: &str, value: Json| {
+        let name = name.rsplit("://").next().unwrap_or(name).trim_end_matches('/');
+        let name = if name == "registry-1.docker.io" { "docker.io" } else { name };
+        let registry = registries.entry(name.to_owned()).or_insert_with(|| source.with(json!({"name": name})));
+        registry.value[key] = value;
+    };
+    let mirrors_at = |urls: &Json| one_or_many(urls).into_iter().map(|url| json!({"url": url})).collect::<Json>();
+    let mut changed = |name: &str, kind| mapper.changed(name).and_then(|setting| mapper.convert(setting, kind));
+
+    let lists = ["containerd_registries_mirrors", "containerd_registry_auth"].map(|name| changed(name, List));
+    let maps = ["containerd_registries", "containerd_insecure_registries"].map(|name| changed(name, Map));
+    if mapper.get("container_manager").is_none_or(|manager| manager.value == "docker") {
+        if let Some(list) = mapper.get_as("docker_insecure_registries", List) {
+            items(&list).for_each(|name| set(&list, &text_of(name), "insecure", true.into()));
+        }
+        if let Some(list) = mapper.get_as("docker_registry_mirrors", List).filter(|list| !list.value[0].is_null()) {
+            set(&list, "docker.io", "mirrors", mirrors_at(&list.value));
+        }
+    }
+    for (map, is_insecure) in maps.iter().zip([false, true]).filter_map(|(map, is_insecure)| Some((map.as_ref()?, is_insecure))) {
+        for (name, urls) in map.value.as_object().into_iter().flatten() {
+            let mirror = |url| json!({"url": url, "skipVerify": is_insecure});
+            set(map, name, "mirrors", one_or_many(urls).into_iter().map(mirror).collect());
+            set(map, name, "insecure", is_insecure.into());
+        }
+    }
+    if let Some(list) = &lists[0] {
+        for entry in items(list) {
+            let name = text_of(&entry["prefix"]);
+            set(list, &name, "server", entry["server"].clone());
+            set(list, &name, "mirrors", one_or_many(&entry["mirrors"]).iter().map(mirror).collect());
+        }
+    }
+    if let Some(list) = &lists[1] {
+        for login in items(list) {
+            let (username, password) = decode_login(&login["auth"]).unwrap_or_else(|| (text_of(&login["username"]), text_of(&login["password"])));
+            set(list, &text_of(&login["registry"]), "username", username.into());
+            set(list, &text_of(&login["registry"]), "password", password.into());
+        }
+    }
+    for registry in registries.values() {
+        mapper.extend("artifacts.registries", &registry.with([registry.value.clone()]));
+    }
+}
+
+fn decode_login(auth: &Json) -> Option<(String, String)> {
+    use base64::Engine;
+    let text = String::from_utf8(base64::engine::general_purpose::STANDARD.decode(auth.as_str()?).ok()?).ok()?;
+    text.split_once(':').map(|(username, password)| (username.to_owned(), password.to_owned()))
+}
+
+fn one_or_many(value: &Json) -> Vec<Json> {
+    match value {
+        Json::Null => Vec::new(),
+        Json::Array(items) => items.clone(),
+        one => vec![one.clone()],
+    }
+}
+
+fn mirror(mirror: &Json) -> Json {
+    let switch = |key: &str| Switch.convert(&mirror[key]).unwrap_or(false.into());
+    let header = |(name, value): (&String, &Json)| (name.clone(), one_or_many(value).iter().map(text_of).collect::<Vec<_>>().join(", "));
+    json!({
+        "url": mirror["host"],
+        "capabilities": one_or_many(&mirror["capabilities"]),
+        "skipVerify": switch("skip_verify"),
+        "overridePath": switch("override_path"),
+        "ca": one_or_many(&mirror["ca"]),
+        "client": one_or_many(&mirror["client"]),
+        "headers": mirror["header"].as_object().into_iter().flatten().map(header).collect::<Json>(),
+    })
+}

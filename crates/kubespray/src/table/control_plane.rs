@@ -1,0 +1,129 @@
+//! The API server, the controller manager, the scheduler and certificates.
+
+use super::{Condition, Rule, custom, field, no_effect, noted, only_default, refused};
+use crate::mapping::Kind::{Flags, Gates, Joined, List, Lowercase, Seconds, Switch, Text};
+
+const OIDC: Condition = Condition { text: "`kube_oidc_auth`", holds: |mapper| mapper.is_on("kube_oidc_auth") };
+
+/// The field for one flag of the API server.
+macro_rules! api_flag {
+    ($flag:literal) => {
+        concat!("kubernetes.apiServer.extraArgs.", $flag)
+    };
+}
+
+macro_rules! controller_flag {
+    ($flag:literal) => {
+        concat!("kubernetes.controllerManager.extraArgs.", $flag)
+    };
+}
+
+macro_rules! scheduler_flag {
+    ($flag:literal) => {
+        concat!("kubernetes.scheduler.extraArgs.", $flag)
+    };
+}
+
+/// The fields for a flag that all three programs take, and any others.
+macro_rules! common_flag {
+    ($flag:literal $(, $other:literal)*) => {
+        concat!(api_flag!($flag), " ", controller_flag!($flag), " ", scheduler_flag!($flag) $(, " ", $other)*)
+    };
+}
+
+pub(super) const RULES: &[Rule] = &[
+    field("kube_version", "kubernetes.version", Text).says("with or without the `v`"),
+    field("cluster_name", "name", Lowercase).or_default(),
+    field("kube_feature_gates", "kubernetes.featureGates", Gates),
+    field("kube_apiserver_feature_gates", api_flag!("feature-gates"), Joined).if_changed(),
+    field("kube_controller_feature_gates", controller_flag!("feature-gates"), Joined).if_changed(),
+    field("kube_scheduler_feature_gates", scheduler_flag!("feature-gates"), Joined).if_changed(),
+    field("kube_log_level", common_flag!("v", "kubelet.extraArgs.v"), Text).if_changed(),
+    field("kube_profiling", common_flag!("profiling"), Switch).if_changed(),
+    field("tls_min_version", common_flag!("tls-min-version", "kubelet.config.tlsMinVersion"), Text),
+    custom("tls_cipher_suites", common_flag!("tls-cipher-suites", "kubelet.config.tlsCipherSuites"), |mapper| {
+        let Some(suites) = mapper.get_as("tls_cipher_suites", List).filter(|suites| !suites.value[0].is_null()) else { return };
+        mapper.set("kubelet.config.tlsCipherSuites", &suites);
+        let joined = suites.with(Joined.convert(&suites.value));
+        common_flag!("tls-cipher-suites").split(' ').for_each(|path| mapper.set(path, &joined));
+    }),
+    field("kube_apiserver_enable_admission_plugins", "kubernetes.apiServer.enableAdmissionPlugins", List).if_changed(),
+    field("kube_apiserver_disable_admission_plugins", "kubernetes.apiServer.disableAdmissionPlugins", List),
+    field("kube_apiserver_node_port_range", "kubernetes.apiServer.nodePortRange", Text),
+    field("kube_api_anonymous_auth", api_flag!("anonymous-auth"), Switch).if_changed(),
+    field("kube_api_aggregator_routing", api_flag!("enable-aggregator-routing"), Switch).if_changed(),
+    field("kube_api_runtime_config", api_flag!("runtime-config"), Joined).if_changed(),
+    field("kube_apiserver_bind_address", api_flag!("bind-address"), Text).if_changed(),
+    field("kube_apiserver_request_timeout", api_flag!("request-timeout"), Text).if_changed(),
+    field("kube_apiserver_etcd_compaction_interval", api_flag!("etcd-compaction-interval"), Text).if_changed(),
+    field("kube_apiserver_service_account_lookup", api_flag!("service-account-lookup"), Switch).if_changed(),
+    field("kube_apiserver_pod_eviction_not_ready_timeout_seconds", api_flag!("default-not-ready-toleration-seconds"), Text).if_changed(),
+    field("kube_apiserver_pod_eviction_unreachable_timeout_seconds", api_flag!("default-unreachable-toleration-seconds"), Text).if_changed(),
+    field("kubelet_preferred_address_types", api_flag!("kubelet-preferred-address-types"), Joined).if_changed(),
+    field("event_ttl_duration", api_flag!("event-ttl"), Text).if_changed(),
+    field("kube_oidc_url", api_flag!("oidc-issuer-url"), Text).when(OIDC),
+    field("kube_oidc_client_id", api_flag!("oidc-client-id"), Text).when(OIDC),
+    field("kube_oidc_ca_file", api_flag!("oidc-ca-file"), Text).when(OIDC).says("the file must be on the control planes"),
+    field("kube_oidc_username_claim", api_flag!("oidc-username-claim"), Text).when(OIDC),
+    field("kube_oidc_username_prefix", api_flag!("oidc-username-prefix"), Text).when(OIDC),
+    field("kube_oidc_groups_claim", api_flag!("oidc-groups-claim"), Text).when(OIDC),
+    field("kube_oidc_groups_prefix", api_flag!("oidc-groups-prefix"), Text).when(OIDC),
+    only_default("kube_oidc_ca_cert", "put the file on the control planes, and name it in `kube_oidc_ca_file`").when(OIDC),
+    custom("kube_oidc_auth", api_flag!("oidc-*"), |_| {}),
+    field("kube_controller_node_monitor_grace_period", controller_flag!("node-monitor-grace-period"), Text).if_changed(),
+    field("kube_controller_node_monitor_period", controller_flag!("node-monitor-period"), Text).if_changed(),
+    field("kube_controller_terminated_pod_gc_threshold", controller_flag!("terminated-pod-gc-threshold"), Text).if_changed(),
+    field("kube_controller_manager_bind_address", controller_flag!("bind-address"), Text).if_changed(),
+    field("kube_controller_manager_leader_elect_lease_duration", controller_flag!("leader-elect-lease-duration"), Text).if_changed(),
+    field("kube_controller_manager_leader_elect_renew_deadline", controller_flag!("leader-elect-renew-deadline"), Text).if_changed(),
+    field("kube_scheduler_bind_address", scheduler_flag!("bind-address"), Text).if_changed(),
+    field("kube_scheduler_leader_elect_lease_duration", scheduler_flag!("leader-elect-lease-duration"), Text).if_changed(),
+    field("kube_scheduler_leader_elect_renew_deadline", scheduler_flag!("leader-elect-renew-deadline"), Text).if_changed(),
+    field("apiserver_custom_flags kube_kubeadm_apiserver_extra_args", "kubernetes.apiServer.extraArgs", Flags),
+    field("controller_mgr_custom_flags kube_kubeadm_controller_extra_args", "kubernetes.controllerManager.extraArgs", Flags),
+    field("scheduler_custom_flags kube_kubeadm_scheduler_extra_args", "kubernetes.scheduler.extraArgs", Flags),
+    field("auto_renew_certificates", "certificates.autoRenew", Switch).says("unset, hosts renew their certificates"),
+    custom("kube_cert_validity_period", "certificates.validityDays", |mapper| {
+        if let Some(period) = mapper.get_as("kube_cert_validity_period", Seconds) {
+            mapper.set("certificates.validityDays", &period.with(period.value.as_u64().map(|seconds| seconds / 86_400)));
+        }
+    }),
+    custom("authorization_modes", api_flag!("authorization-mode"), |mapper| {
+        if let Some(modes) = mapper.get_as("authorization_modes", Joined)
+            && modes.text().split(',').any(|mode| !["Node", "RBAC", ""].contains(&mode))
+        {
+            mapper.refuse(&modes, "Keelson authorises with Node and RBAC");
+        }
+    })
+    .says("always Node and RBAC, and any other mode is refused"),
+    noted("auto_renew_certificates_systemd_calendar", "a certificate is renewed when a third of its life is left"),
+    no_effect("kube_encrypt_secret_data kube_encrypt_token", "Secrets are always encrypted, under a key that only the control planes hold"),
+    noted("kubeconfig_localhost kubeconfig_localhost_ansible_host artifacts_dir", "`keelson kubeconfig` writes the credentials"),
+    noted("kubectl_localhost", "Keelson installs nothing on the operator's machine"),
+    noted("kube_controller_pod_eviction_timeout", "Kubernetes has dropped the flag"),
+    no_effect(
+        "kubeadm_enabled kubeadm_control_plane kubeadm_certificate_key kubeadm_token* kubeadm_*_timeout kubeadm_version \
+         kubeadm_ignore_preflight_errors kubeadm_config_validate_enabled kubeadm_refresh_token kubeadm_image_* \
+         kubeadm_upgrade_auto_cert_renewal skip_non_kubeadm_warning discovery_timeout remove_anonymous_access",
+        "Keelson uses no kubeadm, and publishes no anonymous cluster-info",
+    ),
+    no_effect(
+        "apiserver_extra_volumes controller_manager_extra_volumes scheduler_extra_volumes ssl_ca_dirs",
+        "the control plane runs on the host, and sees all its files",
+    ),
+    only_default("kubeadm_patches kubeadm_feature_gates kubeadm_*_phases_skip", "Keelson uses no kubeadm"),
+    only_default("cert_management kube_external_ca_mode", "Keelson makes the cluster's authorities itself"),
+    refused("kubernetes_audit kubernetes_audit_webhook", "put a policy on the control planes, and name it in `kube_kubeadm_apiserver_extra_args`"),
+    refused("kube_basic_auth podsecuritypolicy_enabled dynamic_kubelet_configuration", "Kubernetes has removed it"),
+    refused(
+        "kube_webhook_token_auth kube_webhook_authorization kube_apiserver_admission_control_config_file kube_pod_security_use_default \
+         kube_apiserver_use_authentication_config_file kube_apiserver_use_authorization_config_file kube_apiserver_tracing",
+        "put the configuration file on the control planes, and name it in `kube_kubeadm_apiserver_extra_args`",
+    ),
+    no_effect(
+        "audit_* kube_webhook_* kube_pod_security_* podsecuritypolicy_* kube_apiserver_tracing_* kube_apiserver_authentication_config_* \
+         kube_apiserver_authorization_config_* kube_apiserver_admission_event_rate_limits kube_api_pwd kube_users kube_users_dir \
+         dynamic_kubelet_configuration_dir default_kubelet_config_dir vault_*",
+        "they belong to features that are refused when on",
+    ),
+];

@@ -1,0 +1,145 @@
+//! The network plugin, address ranges, Flannel, Multus, DNS and kube-proxy.
+
+use super::{Condition, Rule, custom, field, no_effect, noted, only_default, refused};
+use crate::mapping::Kind::{Gates, List, Lowercase, Number, Switch, Text};
+use crate::mapping::Mapper;
+
+pub(super) const FLANNEL: Condition = Condition { text: "Flannel or Canal", holds: |mapper| ["flannel", "canal"].contains(&plugin(mapper).as_str()) };
+const MULTUS: Condition = Condition { text: "Multus", holds: |mapper| mapper.is_on("kube_network_plugin_multus") };
+
+/// The plugin that the cluster gets, after `--set`.
+pub(super) fn plugin(mapper: &mut Mapper) -> String {
+    match mapper.overrides["network"]["plugin"].as_str() {
+        Some(plugin) => plugin.to_owned(),
+        None => mapper.get_or_default("kube_network_plugin").map(|plugin| plugin.text()).unwrap_or_default(),
+    }
+}
+
+const fn proxy(name: &'static str, path: &'static str, kind: crate::mapping::Kind) -> Rule {
+    field(name, path, kind).if_changed()
+}
+
+pub(super) const RULES: &[Rule] = &[
+    custom("kube_network_plugin", "network.plugin", network_plugin).says("calico, flannel and canal; `cni` and `none` install no plugin; the others are refused"),
+    custom(
+        "kube_pods_subnet kube_pods_subnet_ipv6 kube_service_addresses kube_service_addresses_ipv6 ipv4_stack ipv6_stack enable_dual_stack_networks",
+        "network.podCidrs network.serviceCidrs",
+        ranges,
+    ),
+    field("kube_network_node_prefix", "network.nodePrefix", Number),
+    field("kube_network_node_prefix_ipv6", "network.nodePrefix6", Number),
+    custom("enable_network_policy", "network.plugin", |mapper| {
+        if let Some(off) = mapper.get_as("enable_network_policy", Switch).filter(|on| on.value == false && plugin(mapper) == "calico") {
+            mapper.note(&off, "Calico enforces NetworkPolicy objects whatever `enable_network_policy` says");
+        }
+    })
+    .says("Calico and Canal always enforce policy"),
+    field("flannel_backend_type", "network.flannel.backend", Text).when(FLANNEL),
+    field("flannel_vxlan_vni", "network.flannel.vni", Number).when(FLANNEL),
+    field("flannel_vxlan_port", "network.flannel.port", Number).when(FLANNEL).if_changed(),
+    field("flannel_vxlan_direct_routing", "network.flannel.directRouting", Switch).when(FLANNEL),
+    field("canal_iface flannel_interface", "network.flannel.interface", Text).when(FLANNEL),
+    field("flannel_interface_regexp", "network.flannel.interfacePattern", Text).when(FLANNEL),
+    field("flannel_cpu_requests", "network.flannel.resources.requests.cpu", Text).when(FLANNEL).if_changed(),
+    field("flannel_memory_requests", "network.flannel.resources.requests.memory", Text).when(FLANNEL).if_changed(),
+    field("flannel_cpu_limit", "network.flannel.resources.limits.cpu", Text).when(FLANNEL).if_changed(),
+    field("flannel_memory_limit", "network.flannel.resources.limits.memory", Text).when(FLANNEL).if_changed(),
+    only_default("flannel_* canal_*", "").when(FLANNEL),
+    field("kube_network_plugin_multus", "network.multus.enabled", Switch),
+    field("multus_version", "network.multus.version", Text).when(MULTUS).if_changed(),
+    field("multus_namespace_isolation", "network.multus.namespaceIsolation", Switch).when(MULTUS),
+    only_default("multus_*", "").when(MULTUS),
+    field("dns_domain", "dns.domain", Lowercase).or_default().says("which is `cluster_name`"),
+    custom("dns_mode deploy_coredns manual_dns_server skydns_server", "dns.enabled dns.address kubelet.config.clusterDNS", dns)
+        .says("kube-dns and dnsmasq become CoreDNS; `coredns_dual` is refused; the address is the service range's third"),
+    field("upstream_dns_servers", "dns.upstreams", List),
+    field("dns_min_replicas coredns_replicas", "dns.replicas", Number).if_changed(),
+    noted("resolvconf_mode", "a host's own DNS never depends on the cluster"),
+    noted(
+        "enable_nodelocaldns enable_dns_autoscaler",
+        "Keelson runs neither NodeLocal DNS nor the DNS autoscaler, though Kubespray ships both switched on",
+    ),
+    refused("enable_nodelocaldns_secondary enable_coredns_k8s_external", ""),
+    only_default("nodelocaldns_external_zones coredns_external_zones", "CoreDNS has one set of upstreams, in `upstream_dns_servers`"),
+    no_effect(
+        "nodelocaldns_* dnsautoscaler_* dns_autoscaler_* dns_*_per_replica dns_prevent_single_point_failure kubedns* dnsmasq* \
+         coredns_k8s_external_zone skydns_server_secondary",
+        "they belong to DNS programs that Keelson does not run",
+    ),
+    custom("kube_proxy_mode kube_proxy_remove", "kubeProxy.mode", |mapper| {
+        if let Some(mode) = mapper.get_or_default("kube_proxy_mode") {
+            let removed = mapper.is_on("kube_proxy_remove");
+            mapper.set("kubeProxy.mode", &if removed { mode.with("none") } else { mode });
+        }
+    })
+    .says("unset, it is Kubespray's `ipvs`"),
+    proxy("kube_proxy_strict_arp", "kubeProxy.config.ipvs.strictARP", Switch),
+    proxy("kube_proxy_scheduler", "kubeProxy.config.ipvs.scheduler", Text),
+    proxy("kube_proxy_exclude_cidrs", "kubeProxy.config.ipvs.excludeCIDRs", List),
+    proxy("kube_proxy_tcp_timeout", "kubeProxy.config.ipvs.tcpTimeout", Text),
+    proxy("kube_proxy_tcp_fin_timeout", "kubeProxy.config.ipvs.tcpFinTimeout", Text),
+    proxy("kube_proxy_udp_timeout", "kubeProxy.config.ipvs.udpTimeout", Text),
+    proxy("kube_proxy_sync_period", "kubeProxy.config.iptables.syncPeriod kubeProxy.config.ipvs.syncPeriod", Text),
+    proxy("kube_proxy_min_sync_period", "kubeProxy.config.iptables.minSyncPeriod kubeProxy.config.ipvs.minSyncPeriod", Text),
+    proxy("kube_proxy_masquerade_all", "kubeProxy.config.iptables.masqueradeAll kubeProxy.config.nftables.masqueradeAll", Switch),
+    proxy("kube_proxy_masquerade_bit", "kubeProxy.config.iptables.masqueradeBit", Number),
+    proxy("kube_proxy_nodeport_addresses_cidr kube_proxy_nodeport_addresses", "kubeProxy.config.nodePortAddresses", List),
+    proxy("kube_proxy_metrics_bind_address", "kubeProxy.config.metricsBindAddress", Text),
+    proxy("kube_proxy_healthz_bind_address", "kubeProxy.config.healthzBindAddress", Text),
+    proxy("kube_proxy_config_sync_period", "kubeProxy.config.configSyncPeriod", Text),
+    proxy("kube_proxy_conntrack_max_per_core", "kubeProxy.config.conntrack.maxPerCore", Number),
+    proxy("kube_proxy_conntrack_min", "kubeProxy.config.conntrack.min", Number),
+    proxy("kube_proxy_conntrack_tcp_close_wait_timeout", "kubeProxy.config.conntrack.tcpCloseWaitTimeout", Text),
+    proxy("kube_proxy_conntrack_tcp_established_timeout", "kubeProxy.config.conntrack.tcpEstablishedTimeout", Text),
+    proxy("kube_proxy_client_qps", "kubeProxy.config.clientConnection.qps", Number),
+    proxy("kube_proxy_client_burst", "kubeProxy.config.clientConnection.burst", Number),
+    proxy("kube_proxy_enable_profiling", "kubeProxy.config.enableProfiling", Switch),
+    proxy("kube_proxy_oom_score_adj", "kubeProxy.config.oomScoreAdj", Number),
+    proxy("kube_proxy_feature_gates", "kubeProxy.config.featureGates", Gates),
+];
+
+fn network_plugin(mapper: &mut Mapper) {
+    let Some(plugin) = mapper.get("kube_network_plugin").filter(|_| !mapper.is_overridden("network.plugin")) else { return };
+    match plugin.text().as_str() {
+        "cni" | "none" => mapper.set("network.plugin", &plugin.with("none")),
+        "cilium" | "weave" | "kube-ovn" | "kube-router" | "macvlan" | "custom_cni" | "cloud" | "contiv" | "ovn4nfv" => {
+            mapper.refuse(&plugin, "choose calico or flannel, or install it yourself after --set network.plugin=none");
+        }
+        _ => mapper.set("network.plugin", &plugin),
+    }
+}
+
+fn ranges(mapper: &mut Mapper) {
+    for (name, path) in [("kube_pods_subnet", "network.podCidrs"), ("kube_service_addresses", "network.serviceCidrs")] {
+        for (stack, suffix) in [("ipv4_stack", ""), ("ipv6_stack", "_ipv6")] {
+            if mapper.is_on(stack)
+                && let Some(range) = mapper.get_or_default(&format!("{name}{suffix}")).and_then(|range| mapper.convert(range, List))
+            {
+                mapper.extend(path, &range);
+            }
+        }
+    }
+}
+
+fn dns(mapper: &mut Mapper) {
+    // The default follows the service range, also one from --set, so it is worked out here.
+    let range = [mapper.overrides, &mapper.draft.value].iter().find_map(|spec| spec["network"]["serviceCidrs"][0].as_str()?.parse::<keelson_spec::Cidr>().ok());
+    let address = mapper.changed("skydns_server").map(|address| (address.text(), Some(address.place)));
+    if let Some((address, place)) = address.or(range.map(|range| (range.nth(3).to_string(), None))) {
+        mapper.draft.set("dns.address", address, place);
+    }
+    if let Some(deploy) = mapper.get_as("deploy_coredns", Switch) {
+        mapper.set("dns.enabled", &deploy);
+    }
+    let Some(mode) = mapper.get("dns_mode") else { return };
+    match mode.text().as_str() {
+        "coredns" => {}
+        "kubedns" | "dnsmasq_kubedns" => mapper.note(&mode, "kube-dns is retired, so the cluster gets CoreDNS"),
+        "none" | "manual" => {
+            mapper.set("dns.enabled", &mode.with(false));
+            let servers = mapper.get_as("manual_dns_server", List).filter(|_| mode.value == "manual");
+            mapper.set("kubelet.config.clusterDNS", &servers.unwrap_or(mode.with(serde_json::json!([]))));
+        }
+        _ => mapper.refuse(&mode, "choose coredns, manual or none"),
+    }
+}
