@@ -1,31 +1,46 @@
 //! The options that name the user's files, and reading those into a spec.
 
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use anyhow::Result;
-use keelson_problem::{Place, Problem};
-use keelson_spec::{Draft, Spec};
+use anyhow::{Result, bail};
+use keelson_kubespray::{Mapped, Password, Sources};
+use keelson_problem::{Place, Problem, Problems};
+use keelson_reclass::Model;
+use keelson_spec::{Draft, HIDDEN, Host, Name, Role, Spec, Ssh};
+use serde_json::Value;
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Input")]
 pub struct Input {
-    /// A cluster.yaml, a Kubespray inventory or a reclass model
-    #[arg(short, long, env = "KEELSON_INVENTORY", value_name = "PATH")]
+    /// A cluster.yaml, a reclass model, or one or more Kubespray inventories
+    #[arg(
+        short,
+        long,
+        alias = "inventory-file",
+        env = "KEELSON_INVENTORY",
+        value_delimiter = '\n',
+        value_name = "PATH"
+    )]
     pub inventory: Vec<PathBuf>,
     /// Override a field of the spec, with the value read as YAML
     #[arg(long, value_name = "FIELD=VALUE")]
     pub set: Vec<String>,
+    /// Set Ansible variables, as name=value, as YAML or JSON, or from @FILE
+    #[arg(short, long, value_name = "VARIABLES")]
+    pub extra_vars: Vec<String>,
     /// The cluster to use, where a reclass model has several
     #[arg(long, env = "KEELSON_CLUSTER", value_name = "NAME")]
     pub cluster: Option<String>,
     /// Go on without a Kubespray variable or reclass parameter that Keelson does not implement
     #[arg(long, value_name = "NAME")]
     pub ignore: Vec<String>,
-    /// The SSH user
+    /// The SSH user, for hosts without `ansible_user`
     #[arg(short, long)]
     pub user: Option<String>,
     /// The SSH key
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, alias = "key-file", value_name = "FILE")]
     pub private_key: Option<PathBuf>,
     /// Ask for the SSH password
     #[arg(short = 'k', long)]
@@ -36,50 +51,258 @@ pub struct Input {
     /// Use sudo, as Keelson does anyway for every user but root
     #[arg(short, long = "become")]
     pub become_root: bool,
+    /// A file with a password for Ansible Vault
+    #[arg(
+        long,
+        alias = "vault-pass-file",
+        env = "ANSIBLE_VAULT_PASSWORD_FILE",
+        value_delimiter = '\n',
+        value_name = "FILE"
+    )]
+    pub vault_password_file: Vec<PathBuf>,
+    /// Ask for the password for Ansible Vault
+    #[arg(short = 'J', long, alias = "ask-vault-password")]
+    pub ask_vault_pass: bool,
+}
+
+/// What `-i` names, read in its own format.
+pub enum Format {
+    Spec(Draft),
+    Kubespray(Sources),
+    Reclass(Box<Model>),
 }
 
 impl Input {
-    /// The input with the command line's overrides, not yet validated.
-    pub fn draft(&self) -> Result<Draft> {
-        let [path] = self.inventory.as_slice() else {
-            return Err(Problem::new("no inventory is named").hint("give -i cluster.yaml").into());
+    pub fn open(&self) -> Result<Format> {
+        let format = match self.inventory.as_slice() {
+            [] => bail!(
+                Problem::new("no inventory is named")
+                    .hint("give -i cluster.yaml, or -i and a Kubespray inventory")
+            ),
+            [path] if is_spec(path) => Format::Spec(Draft::from_yaml(&keelson_yaml::read_text(path)?, path)?),
+            [path] if is_model(path) => Format::Reclass(Box::new(Model::open(path)?)),
+            paths => {
+                if let Some(path) =
+                    paths.iter().find(|path| path.exists() && (is_spec(path) || is_model(path)))
+                {
+                    bail!(
+                        Problem::new("only Ansible inventories can be combined, and this is not one")
+                            .at(Place::whole(path.display().to_string()))
+                    );
+                }
+                let extra_vars = [remembered("KEELSON_EXTRA_VARS"), self.extra_vars.clone()].concat();
+                let options = keelson_kubespray::Options {
+                    inventories: paths.to_vec(),
+                    extra_vars,
+                    vault_passwords: self.vault_passwords()?,
+                };
+                return Ok(Format::Kubespray(Sources::read(&options)?));
+            }
         };
-        let mut draft = Draft::from_yaml(&keelson_yaml::read_text(path)?, path)?;
-        if let Some(user) = &self.user {
-            draft.set("ssh.user", user.as_str(), Place::whole("--user"));
-        }
-        if let Some(key) = &self.private_key {
-            draft.set(
-                "ssh.privateKey",
-                std::path::absolute(key)?.to_string_lossy(),
-                Place::whole("--private-key"),
+        if !self.extra_vars.is_empty() {
+            bail!(
+                Problem::new("-e sets Ansible variables, and this is not an Ansible inventory")
+                    .hint("use --set FIELD=VALUE")
             );
         }
-        for (asked, field, prompt) in [
-            (self.ask_pass, "ssh.password", "SSH password: "),
-            (self.ask_become_pass, "ssh.sudoPassword", "sudo password: "),
-        ] {
-            if asked {
-                draft.set(field, rpassword::prompt_password(prompt)?, None);
+        Ok(format)
+    }
+
+    /// The input with the command line's overrides, not yet validated.
+    pub fn draft(&self) -> Result<Draft> {
+        Ok(match self.open()? {
+            Format::Spec(draft) => self.overridden(draft, true)?,
+            Format::Kubespray(sources) => self.map(&sources, HashMap::new())?.draft,
+            Format::Reclass(model) => {
+                let assignments = self.assignments();
+                let overridden: Vec<_> =
+                    assignments.iter().filter_map(|each| Some(each.split_once('=')?.0.to_owned())).collect();
+                let cluster = self.cluster.as_deref().filter(|name| !name.is_empty());
+                let options = keelson_reclass::DraftOptions {
+                    cluster,
+                    ignore: &self.ignored(),
+                    overridden: &overridden,
+                };
+                self.overridden(model.draft(&options)?, true)?
             }
-        }
-        for assignment in remembered("KEELSON_SET").iter().chain(&self.set) {
-            draft.assign(assignment);
-        }
-        Ok(draft)
+        })
     }
 
     /// The spec, for offline commands. Prints the input's notes.
     pub fn spec(&self) -> Result<Spec> {
-        let draft = self.draft()?;
-        draft.notes.iter().for_each(crate::output::note);
-        Ok(draft.build()?)
+        build(&self.draft()?)
     }
 
     /// The spec, for commands that may ask the hosts for facts that the inventory refers to.
     pub async fn connected_spec(&self) -> Result<Spec> {
-        self.spec()
+        let Some(sources) = self.kubespray()? else { return self.spec() };
+        let Mapped { draft, host_names, lacking_facts, is_incomplete, .. } =
+            self.map(&sources, HashMap::new())?;
+        let is_hopeless = || !draft.problems.is_empty() || (!is_incomplete && draft.build().is_err());
+        let targets = lacking_facts
+            .iter()
+            .map(|&index| Some((host_names[index].clone(), ssh_settings(&draft, index)?)));
+        let Some(targets) =
+            targets.collect::<Option<Vec<_>>>().filter(|targets| !targets.is_empty() && !is_hopeless())
+        else {
+            return build(&draft);
+        };
+        let reports = keelson_execute::template_facts(targets).await?;
+        let facts = reports.into_iter().map(|(host, lines)| (host, keelson_kubespray::ansible_facts(&lines)));
+        build(&self.map(&sources, facts.collect())?.draft)
     }
+
+    /// The hosts that an Ansible pattern picks, by the inventory's own groups or else by roles.
+    pub fn select(&self, pattern: &str, spec: &Spec) -> Result<BTreeSet<Name>> {
+        let Some(sources) = self.kubespray()? else {
+            let names = keelson_kubespray::select(
+                pattern,
+                spec.hosts.iter().map(|host| (host.name.as_str(), groups(host))),
+            )?;
+            return Ok(names.iter().filter_map(|name| name.parse().ok()).collect());
+        };
+        let picked = sources.limit(pattern, &self.map(&sources, HashMap::new())?.host_names)?;
+        Ok(picked.into_iter().filter_map(|index| Some(spec.hosts.get(index)?.name.clone())).collect())
+    }
+
+    fn kubespray(&self) -> Result<Option<Sources>> {
+        if matches!(self.inventory.as_slice(), [path] if is_spec(path) || is_model(path)) {
+            return Ok(None);
+        }
+        Ok(if let Format::Kubespray(sources) = self.open()? { Some(sources) } else { None })
+    }
+
+    fn map(&self, sources: &Sources, facts: HashMap<String, Value>) -> Result<Mapped> {
+        let mut overrides = Draft::default();
+        self.assignments().iter().for_each(|assignment| overrides.assign(assignment));
+        let options =
+            keelson_kubespray::DraftOptions { ignore: &self.ignored(), overrides: &overrides.value, facts };
+        let mut mapped = sources.draft(options)?;
+        mapped.draft = self.overridden(mapped.draft, false)?;
+        if !mapped.secrets.is_empty()
+            && let Err(problems) = mapped.draft.build()
+            && let Some(hidden) = without_secrets(&problems, &mapped.secrets)
+        {
+            bail!(hidden);
+        }
+        Ok(mapped)
+    }
+
+    /// In Ansible an inventory's connection variables win over the flags, so there `flags_win` is false.
+    fn overridden(&self, mut draft: Draft, flags_win: bool) -> Result<Draft> {
+        static PASSWORDS: [OnceLock<String>; 2] = [OnceLock::new(), OnceLock::new()];
+        let key = self.private_key.as_ref().map(std::path::absolute).transpose()?;
+        for (field, flag, value) in [
+            ("user", "--user", self.user.clone()),
+            ("privateKey", "--private-key", key.map(|key| key.display().to_string())),
+            (
+                "password",
+                "--ask-pass",
+                self.ask_pass.then(|| ask_once(&PASSWORDS[0], "SSH password: ")).transpose()?,
+            ),
+            (
+                "sudoPassword",
+                "--ask-become-pass",
+                self.ask_become_pass.then(|| ask_once(&PASSWORDS[1], "sudo password: ")).transpose()?,
+            ),
+        ] {
+            if let Some(value) = value.filter(|_| flags_win || draft.value["ssh"][field].is_null()) {
+                draft.set(&format!("ssh.{field}"), value, Place::whole(flag));
+            }
+        }
+        self.assignments().iter().for_each(|assignment| draft.assign(assignment));
+        Ok(draft)
+    }
+
+    fn assignments(&self) -> Vec<String> {
+        [remembered("KEELSON_SET"), self.set.clone()].concat()
+    }
+
+    fn ignored(&self) -> Vec<String> {
+        let all = [remembered("KEELSON_IGNORE"), self.ignore.clone()].concat();
+        all.iter().flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect()
+    }
+
+    /// Kept, since a pipe or a prompt can be read only once.
+    fn vault_passwords(&self) -> Result<Vec<Password>> {
+        static PASSWORDS: OnceLock<Vec<Password>> = OnceLock::new();
+        if let Some(passwords) = PASSWORDS.get() {
+            return Ok(passwords.clone());
+        }
+        let files = self.vault_password_file.iter().filter(|path| !path.as_os_str().is_empty());
+        let mut passwords = files.map(|path| Password::from_file(path)).collect::<Result<Vec<_>, _>>()?;
+        if self.ask_vault_pass {
+            passwords.push(Password::new(&rpassword::prompt_password("Vault password: ")?));
+        }
+        Ok(PASSWORDS.get_or_init(|| passwords).clone())
+    }
+}
+
+fn build(draft: &Draft) -> Result<Spec> {
+    draft.notes.iter().for_each(crate::output::note);
+    Ok(draft.build()?)
+}
+
+fn ask_once(answer: &OnceLock<String>, prompt: &str) -> Result<String> {
+    let typed = answer.get().cloned().map_or_else(|| rpassword::prompt_password(prompt), Ok)?;
+    Ok(answer.get_or_init(|| typed).clone())
+}
+
+/// A pipe can be read only once, so it is taken for a spec unseen.
+fn is_spec(path: &Path) -> bool {
+    if !path.is_file() {
+        return !path.is_dir();
+    }
+    let text = keelson_yaml::read_text(path).unwrap_or_default();
+    let is_own_key =
+        |line: &str| ["apiVersion", "hosts:", "kubernetes:"].iter().any(|key| line.starts_with(key));
+    let names_groups = ["kube_control_plane", "kube-master"].iter().any(|group| text.contains(group));
+    text.contains("keelson/v")
+        || (!names_groups && (path.ends_with("cluster.yaml") || text.lines().any(is_own_key)))
+}
+
+fn is_model(path: &Path) -> bool {
+    let is_own_file = path.is_dir() || path.ends_with("reclass-config.yml");
+    is_own_file && keelson_reclass::is_model(path) && !path.join("group_vars").is_dir()
+}
+
+/// A host's roles, under Keelson's names and under Kubespray's.
+fn groups(host: &Host) -> Vec<String> {
+    let names = host.roles.iter().flat_map(|role| match role {
+        Role::ControlPlane => &["control-plane", "kube_control_plane", "kube-master", "k8s_cluster"][..],
+        Role::Worker => &["worker", "kube_node", "kube-node", "k8s_cluster"],
+        Role::Etcd => &["etcd"],
+    });
+    names.map(|&name| name.to_owned()).collect()
+}
+
+/// How to reach a host of a draft that may not be valid yet.
+fn ssh_settings(draft: &Draft, index: usize) -> Option<Ssh> {
+    let read = |value: &Value| {
+        if value.is_null() { Some(Ssh::default()) } else { serde_json::from_value(value.clone()).ok() }
+    };
+    let host = &draft.value["hosts"][index];
+    let mut ssh: Ssh = read(&host["ssh"])?.over(&read(&draft.value["ssh"])?);
+    ssh.host = Some(ssh.host.or_else(|| host["address"].as_str()?.parse().ok())?);
+    Some(ssh)
+}
+
+/// The problems with the secrets hidden, if any of them quotes one.
+fn without_secrets(problems: &Problems, secrets: &BTreeSet<String>) -> Option<Problems> {
+    let hide = |text: &str| {
+        let spellings = secrets
+            .iter()
+            .flat_map(|secret| [secret.clone(), secret.escape_debug().to_string(), secret.to_lowercase()]);
+        spellings
+            .filter(|secret| secret.len() > 3)
+            .fold(text.to_owned(), |text, secret| text.replace(&secret, HIDDEN))
+    };
+    let one = |problem: &Problem| Problem {
+        message: hide(&problem.message),
+        hint: problem.hint.as_deref().map(hide),
+        ..problem.clone()
+    };
+    Some(Problems(problems.0.iter().map(one).collect())).filter(|hidden| hidden != problems)
 }
 
 /// Options that the environment holds one to a line, as `lab exec` sets them.

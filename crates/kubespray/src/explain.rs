@@ -36,16 +36,21 @@ impl Sources {
         let engine = self.at_run_time(known::role_default, HashMap::new())?;
         let id = engine.inventory.host_named(host)?;
         let default = known::role_default(name);
-        let sources: Vec<_> = default.iter().chain(engine.inventory.history(id, name)).map(|each| source(each)).collect();
+        let sources: Vec<_> =
+            default.iter().chain(engine.inventory.history(id, name)).map(|each| source(each)).collect();
         let outcome = engine.evaluate(id, name);
         match outcome.value {
             Err(failure) if failure.undefined && sources.is_empty() => {
                 let defined = engine.inventory.winners(id).into_iter().map(|definition| &*definition.name);
                 let problem = Problem::new(format!("host {host} has no variable `{name}`"));
-                Err(problem.suggest(name, defined.chain(known::names()).filter(|known| *known != name)).into())
+                Err(problem
+                    .suggest(name, defined.chain(known::names()).filter(|known| *known != name))
+                    .into())
             }
             Err(failure) => Ok(Explanation { value: Json::Null, problem: Some(failure.problem), sources }),
-            Ok(_) if outcome.traits.secret => Ok(Explanation { value: HIDDEN.into(), problem: None, sources }),
+            Ok(_) if outcome.traits.secret => {
+                Ok(Explanation { value: HIDDEN.into(), problem: None, sources })
+            }
             Ok(value) => Ok(Explanation { value: hide_secrets(value), problem: None, sources }),
         }
     }

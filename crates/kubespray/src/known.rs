@@ -28,8 +28,12 @@ static DEFAULTS: LazyLock<Mutex<HashMap<Text, Arc<Definition>>>> = LazyLock::new
 
 fn load(yaml: &str) -> impl Iterator<Item = Arc<Definition>> + use<> {
     let node = keelson_yaml::load(yaml, ORIGIN).expect("the built-in defaults are valid YAML");
-    let definitions = definitions_in(&node, &ORIGIN.into(), &Owner::RoleDefault, false).expect("they are a map");
-    definitions.into_iter().filter_map(Arc::into_inner).map(|each| Arc::new(Definition { place: Place::whole(ORIGIN), ..each }))
+    let definitions =
+        definitions_in(&node, &ORIGIN.into(), &Owner::RoleDefault, false).expect("they are a map");
+    definitions
+        .into_iter()
+        .filter_map(Arc::into_inner)
+        .map(|each| Arc::new(Definition { place: Place::whole(ORIGIN), ..each }))
 }
 
 fn columns(name: &str) -> Option<std::str::Split<'static, char>> {
@@ -60,7 +64,8 @@ pub(crate) fn role_default(name: &str) -> Option<Arc<Definition>> {
 
 /// Role defaults in which the architecture is left open, as addresses in the spec leave it.
 pub(crate) fn role_default_for_any_architecture(name: &str) -> Option<Arc<Definition>> {
-    static ANY: LazyLock<Option<Arc<Definition>>> = LazyLock::new(|| load("host_architecture: '{arch}'").next());
+    static ANY: LazyLock<Option<Arc<Definition>>> =
+        LazyLock::new(|| load("host_architecture: '{arch}'").next());
     if name == "host_architecture" { ANY.clone() } else { role_default(name) }
 }
 
@@ -78,7 +83,8 @@ pub(crate) fn fingerprint(value: &Json) -> String {
     if text.len() <= LONGEST_PLAIN_FINGERPRINT && !text.contains("{{") && !text.contains("{%") {
         return text;
     }
-    let fnv1a = text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    let fnv1a =
+        text.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     format!("#{fnv1a:08x}")
 }
 
@@ -87,7 +93,8 @@ fn canonical(value: &Json) -> String {
         Json::Null => String::new(),
         Json::Array(items) => format!("[{}]", items.iter().map(canonical).collect::<Vec<_>>().join(",")),
         Json::Object(map) => {
-            let mut entries: Vec<_> = map.iter().map(|(key, item)| format!("{key}:{}", canonical(item))).collect();
+            let mut entries: Vec<_> =
+                map.iter().map(|(key, item)| format!("{key}:{}", canonical(item))).collect();
             entries.sort();
             format!("{{{}}}", entries.join(","))
         }

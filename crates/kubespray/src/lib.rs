@@ -4,6 +4,7 @@
 //! evaluates it. `mapping` then walks the `table`, which says what each of Kubespray's variables means here.
 
 mod explain;
+mod facts;
 mod inventory;
 mod jinja;
 mod known;
@@ -14,10 +15,12 @@ mod secrets;
 mod table;
 
 pub use explain::{Explanation, Source};
+pub use facts::ansible_facts;
 pub use inventory::vault::Password;
 pub use inventory::{Options, Sources, select};
 pub use listing::Listing;
 pub use mapping::{DraftOptions, Mapped};
+pub use secrets::{has_secret_name, hide_secrets};
 pub use table::compatibility_page;
 
 /// Replaces a leading `~/`, as Ansible does in paths on the operator's machine.

@@ -27,7 +27,8 @@ pub struct Listing {
 impl Sources {
     /// With `rendered`, templates are evaluated, and those that cannot be are left as written.
     pub fn listing(&self, rendered: bool, limit: Option<&str>) -> Result<Listing, Problems> {
-        let hosts = limit.map_or_else(|| Ok((0..self.graph.hosts.len()).collect()), |limit| self.graph.select(limit))?;
+        let hosts = limit
+            .map_or_else(|| Ok((0..self.graph.hosts.len()).collect()), |limit| self.graph.select(limit))?;
         let plain = Engine::new(Inventory::new(self, self.graph.clone())?, |_| None, HashMap::new());
         Ok(Listing { plain, run_time: OnceCell::new(), rendered, hosts })
     }
@@ -42,7 +43,9 @@ impl Listing {
     pub fn host(&self, name: &str) -> Result<Json, Problem> {
         let host = self.plain.inventory.host_named(name)?;
         let variables = self.plain.inventory.winners(host).into_iter();
-        Ok(variables.map(|definition| (definition.name.to_string(), self.value(host, definition).0)).collect())
+        Ok(variables
+            .map(|definition| (definition.name.to_string(), self.value(host, definition).0))
+            .collect())
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
@@ -61,7 +64,8 @@ impl Listing {
             write!(out, "{separator}            {}: {{", Json::from(&**inventory.graph.host_name(host)))?;
             for (index, definition) in variables.into_iter().enumerate() {
                 out.write_all(if index == 0 { b"\n" } else { b",\n" })?;
-                let key = (Arc::as_ptr(definition), if self.rendered { inventory.profile_of[host] } else { 0 });
+                let key =
+                    (Arc::as_ptr(definition), if self.rendered { inventory.profile_of[host] } else { 0 });
                 if let Some(line) = lines.get(&key) {
                     out.write_all(line)?;
                     continue;
@@ -69,7 +73,9 @@ impl Listing {
                 let (value, is_shared) = self.value(host, definition);
                 let line = entry(&definition.name, &value, 4)?;
                 out.write_all(&line)?;
-                lines.extend((is_shared && definition.owner != crate::inventory::Owner::Host).then_some((key, line)));
+                lines.extend(
+                    (is_shared && definition.owner != crate::inventory::Owner::Host).then_some((key, line)),
+                );
             }
             out.write_all(b"\n            }")?;
             separator = ",\n";
@@ -90,8 +96,10 @@ impl Listing {
             let children: Vec<_> = group.children.iter().map(|&child| &**graph.group_name(child)).collect();
             let hosts = group.hosts.iter().filter(|host| id != ALL && self.hosts.contains(*host));
             let hosts: Vec<_> = hosts.map(|&host| &**graph.host_name(host)).collect();
-            let lists = [("children", children), ("hosts", hosts)].into_iter().filter(|(_, list)| !list.is_empty());
-            let lists: serde_json::Map<_, _> = lists.map(|(key, list)| (key.to_owned(), list.into())).collect();
+            let lists =
+                [("children", children), ("hosts", hosts)].into_iter().filter(|(_, list)| !list.is_empty());
+            let lists: serde_json::Map<_, _> =
+                lists.map(|(key, list)| (key.to_owned(), list.into())).collect();
             groups.extend((!lists.is_empty()).then(|| (&**name, lists.into())));
         }
         groups
@@ -106,7 +114,8 @@ impl Listing {
         let mut per_host = plain.traits.per_host;
         let value = plain.value.ok().or_else(|| {
             let sources = &self.plain.inventory.sources;
-            let engine = self.run_time.get_or_init(|| sources.at_run_time(known::role_default, HashMap::new()).ok());
+            let engine =
+                self.run_time.get_or_init(|| sources.at_run_time(known::role_default, HashMap::new()).ok());
             let outcome = engine.as_ref()?.evaluate_definition(host, definition);
             per_host |= outcome.traits.per_host;
             outcome.value.ok()
@@ -126,8 +135,14 @@ fn as_written(value: &Yaml) -> Json {
             Yaml::Str(text) if is_unsafe => json!({"__ansible_unsafe": &**text}),
             Yaml::Seq(items) => items.iter().map(|item| convert(&item.value, is_unsafe)).collect(),
             Yaml::Map(map) => {
-                let key = |name: &str, key: &Yaml| key.as_bool().map_or_else(|| name.to_owned(), |truth| truth.to_string());
-                map.iter().map(|(name, entry)| (key(name, &entry.key.value), convert(&entry.value.value, is_unsafe))).collect()
+                let key = |name: &str, key: &Yaml| {
+                    key.as_bool().map_or_else(|| name.to_owned(), |truth| truth.to_string())
+                };
+                map.iter()
+                    .map(|(name, entry)| {
+                        (key(name, &entry.key.value), convert(&entry.value.value, is_unsafe))
+                    })
+                    .collect()
             }
             other => other.to_json(),
         }
@@ -143,6 +158,7 @@ fn entry(name: &str, value: &Json, depth: usize) -> io::Result<Vec<u8>> {
     text.extend(b": ");
     value.serialize(&mut Serializer::with_formatter(&mut text, PrettyFormatter::with_indent(b"    ")))?;
     let indent = b"    ".repeat(depth);
-    let lines: Vec<_> = text.split_inclusive(|&byte| byte == b'\n').flat_map(|line| [&indent, line]).collect();
+    let lines: Vec<_> =
+        text.split_inclusive(|&byte| byte == b'\n').flat_map(|line| [&indent, line]).collect();
     Ok(lines.concat())
 }

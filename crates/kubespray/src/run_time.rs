@@ -19,7 +19,11 @@ const ADDED_GROUPS: [(&str, &[&str]); 5] = [
 ];
 
 impl Sources {
-    pub(crate) fn at_run_time(&self, defaults: Defaults, facts: HashMap<String, Json>) -> Result<Arc<Engine>, Problems> {
+    pub(crate) fn at_run_time(
+        &self,
+        defaults: Defaults,
+        facts: HashMap<String, Json>,
+    ) -> Result<Arc<Engine>, Problems> {
         let mut graph = self.graph.clone();
         for (name, sources) in ADDED_GROUPS {
             let members = graph.members_of(name);

@@ -6,9 +6,10 @@ use serde_json::Value as Json;
 const SECRET_WORDS: [&str; 9] =
     ["pass", "passwd", "password", "passphrase", "peerpass", "pwd", "secret", "token", "credentials"];
 /// Last words that make a name a switch or a location, whatever else is in it.
-const HARMLESS_ENDINGS: [&str; 9] = ["dir", "file", "path", "name", "enabled", "auth", "webhook", "data", "ttl"];
+const HARMLESS_ENDINGS: [&str; 9] =
+    ["dir", "file", "path", "name", "enabled", "auth", "webhook", "data", "ttl"];
 
-pub(crate) fn has_secret_name(name: &str) -> bool {
+pub fn has_secret_name(name: &str) -> bool {
     let is = |word: &str, known: &[&str]| known.iter().any(|known| word.eq_ignore_ascii_case(known));
     let last = name.rsplit(['_', '-']).next().unwrap_or(name);
     let names_a_secret = name.split(['_', '-']).any(|word| is(word, &SECRET_WORDS));
@@ -16,7 +17,7 @@ pub(crate) fn has_secret_name(name: &str) -> bool {
 }
 
 /// Hides vault text, entries with a secret's name, and logins in addresses.
-pub(crate) fn hide_secrets(value: Json) -> Json {
+pub fn hide_secrets(value: Json) -> Json {
     match value {
         Json::Array(items) => items.into_iter().map(hide_secrets).collect(),
         Json::Object(map) => {
@@ -27,10 +28,14 @@ pub(crate) fn hide_secrets(value: Json) -> Json {
             map.into_iter().map(hide).collect()
         }
         Json::String(text) if text.starts_with("$ANSIBLE_VAULT") => HIDDEN.into(),
-        Json::String(text) => match text.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
-            Some((scheme, (login, rest))) if login.contains(':') => format!("{scheme}://{HIDDEN}@{rest}").into(),
-            _ => text.into(),
-        },
+        Json::String(text) => {
+            match text.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?))) {
+                Some((scheme, (login, rest))) if login.contains(':') => {
+                    format!("{scheme}://{HIDDEN}@{rest}").into()
+                }
+                _ => text.into(),
+            }
+        }
         other => other,
     }
 }

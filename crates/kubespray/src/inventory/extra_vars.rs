@@ -16,7 +16,12 @@ pub(super) fn read(argument: &str, passwords: &[Password]) -> Result<Definitions
         return var_files::read(Path::new(path), &Owner::CommandLine, passwords);
     }
     if argument.starts_with(['{', '[']) {
-        return definitions_in(&keelson_yaml::load(argument, FLAG)?, &FLAG.into(), &Owner::CommandLine, false);
+        return definitions_in(
+            &keelson_yaml::load(argument, FLAG)?,
+            &FLAG.into(),
+            &Owner::CommandLine,
+            false,
+        );
     }
     let invalid = |message: &str| {
         Problem::new(message)

@@ -73,7 +73,9 @@ impl Graph {
     pub fn add_child(&mut self, parent: GroupId, child: GroupId) -> Result<(), Problem> {
         if child == ALL || self.lineage(&[parent]).contains(&child) {
             let (parent, child) = (self.group_name(parent), self.group_name(child));
-            return Err(Problem::new(format!("making `{child}` a child of `{parent}` makes a loop of groups")));
+            return Err(Problem::new(format!(
+                "making `{child}` a child of `{parent}` makes a loop of groups"
+            )));
         }
         self.link(parent, child);
         let mut deepened = vec![(child, self.groups[parent].depth + 1)];

@@ -20,7 +20,8 @@ pub(super) fn expand(pattern: &str) -> Result<(Vec<String>, Option<i64>), Proble
         };
         let (range, tail) = tail.split_once(']').ok_or_else(|| invalid("has no closing `]`"))?;
         let items = range_items(range, MAX_HOSTS / names.len().max(1)).map_err(|cause| invalid(&cause))?;
-        names = names.iter().flat_map(|name| items.iter().map(move |item| [name, head, item].concat())).collect();
+        names =
+            names.iter().flat_map(|name| items.iter().map(move |item| [name, head, item].concat())).collect();
         rest = tail;
     }
     names.iter_mut().for_each(|name| name.push_str(rest));

@@ -73,8 +73,9 @@ impl Reader<'_> {
             Section::Hosts => self.host_line(line, place),
             Section::Children => self.child_line(line, place),
             Section::Vars => {
-                let (name, value) =
-                    line.split_once('=').ok_or_else(|| Problem::new("expected name=value in a :vars section"))?;
+                let (name, value) = line
+                    .split_once('=')
+                    .ok_or_else(|| Problem::new("expected name=value in a :vars section"))?;
                 let owner = Owner::Group(self.graph.group_name(self.group).clone());
                 let definition = self.definition(name.trim(), value.trim(), owner, place);
                 self.graph.define(self.group, definition)
@@ -111,7 +112,9 @@ impl Reader<'_> {
     }
 
     fn await_declaration(&mut self, name: &str, place: &Place) -> &mut Undeclared {
-        self.undeclared.entry(name.to_owned()).or_insert(Undeclared { place: place.clone(), parents: Vec::new() })
+        self.undeclared
+            .entry(name.to_owned())
+            .or_insert(Undeclared { place: place.clone(), parents: Vec::new() })
     }
 
     fn child_line(&mut self, line: &str, place: &Place) -> Result<(), Problem> {
@@ -128,7 +131,8 @@ impl Reader<'_> {
     }
 
     fn host_line(&mut self, line: &str, place: &Place) -> Result<(), Problem> {
-        let words = words(line).ok_or_else(|| Problem::new("a quotation mark on this line is never closed"))?;
+        let words =
+            words(line).ok_or_else(|| Problem::new("a quotation mark on this line is never closed"))?;
         let Some((pattern, assignments)) = words.split_first() else { return Ok(()) };
         if pattern == "---" || (pattern.ends_with(':') && !pattern.ends_with("::")) {
             self.section = Section::Skipped;
@@ -154,7 +158,13 @@ impl Reader<'_> {
     fn definition(&self, name: &str, text: &str, owner: Owner, place: &Place) -> Arc<Definition> {
         let value = literal::parse(text, place.line).unwrap_or_else(|| Value::Str(text.into()));
         let node = Node { value, line: place.line };
-        Arc::new(Definition { name: name.into(), node, place: place.clone(), owner, from_vault: self.from_vault })
+        Arc::new(Definition {
+            name: name.into(),
+            node,
+            place: place.clone(),
+            owner,
+            from_vault: self.from_vault,
+        })
     }
 }
 

@@ -175,7 +175,10 @@ mod tests {
     #[test]
     fn types_values_as_python_does() {
         let parse = |text| super::parse(text, 1).map(|value| value.to_json());
-        assert_eq!(parse("{'a': [1, (2.5,), None], 'b': True,}"), Some(json!({"a": [1, [2.5], null], "b": true})));
+        assert_eq!(
+            parse("{'a': [1, (2.5,), None], 'b': True,}"),
+            Some(json!({"a": [1, [2.5], null], "b": true}))
+        );
         assert_eq!(parse(r#""a\tb\d" 'c' # why"#), Some(json!("a\tb\\dc")));
         assert_eq!(parse("1,0x1f,-1_000"), Some(json!([1, 31, -1000])));
         for text in ["", "true", "0644", "10.0.0.1", "1.2.3", "[a]", "1 2", "2Gi", "inf", "1-2", "1_"] {

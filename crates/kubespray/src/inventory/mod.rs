@@ -17,8 +17,8 @@ use std::sync::Arc;
 use keelson_problem::{Place, Problem, Problems};
 use keelson_yaml::{Node, Text};
 
-pub(crate) use graph::{ALL, Graph, GroupId, HostId};
 use graph::MAX_HOSTS;
+pub(crate) use graph::{ALL, Graph, GroupId, HostId};
 pub use patterns::select;
 pub use sources::{Options, Sources};
 use var_files::VarFiles;
@@ -110,7 +110,10 @@ impl Inventory {
     fn group_definitions<'a>(&'a self, groups: &'a [GroupId]) -> impl Iterator<Item = &'a Arc<Definition>> {
         let inline = [ALL].iter().chain(groups).flat_map(|&group| &self.graph.groups[group].variables);
         let from_files = [&[ALL], groups].into_iter().flat_map(move |groups| {
-            self.files.groups.iter().flat_map(move |folder| groups.iter().filter_map(move |id| folder.get(id)))
+            self.files
+                .groups
+                .iter()
+                .flat_map(move |folder| groups.iter().filter_map(move |id| folder.get(id)))
         });
         inline.chain(from_files.flatten())
     }
@@ -162,7 +165,12 @@ fn winners<'a>(definitions: impl Iterator<Item = &'a Arc<Definition>>) -> Winner
 }
 
 /// The variables of a YAML map, or of nothing.
-pub(crate) fn definitions_in(node: &Node, file: &Text, owner: &Owner, from_vault: bool) -> Result<Definitions, Problem> {
+pub(crate) fn definitions_in(
+    node: &Node,
+    file: &Text,
+    owner: &Owner,
+    from_vault: bool,
+) -> Result<Definitions, Problem> {
     if node.value.is_null() {
         return Ok(Vec::new());
     }

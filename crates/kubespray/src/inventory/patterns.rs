@@ -30,13 +30,17 @@ impl Graph {
         for term in self.terms(limit) {
             match term.strip_prefix('@') {
                 Some(file) => {
-                    terms.extend(keelson_yaml::read_text(Path::new(file))?.split_whitespace().map(String::from));
+                    terms.extend(
+                        keelson_yaml::read_text(Path::new(file))?.split_whitespace().map(String::from),
+                    );
                 }
                 None => terms.push(term.to_owned()),
             }
         }
-        let (narrowing, adding): (Vec<_>, Vec<_>) = terms.iter().partition(|term| term.starts_with(['!', '&']));
-        let mut hosts = if adding.is_empty() && !narrowing.is_empty() { self.members(ALL) } else { IndexSet::new() };
+        let (narrowing, adding): (Vec<_>, Vec<_>) =
+            terms.iter().partition(|term| term.starts_with(['!', '&']));
+        let mut hosts =
+            if adding.is_empty() && !narrowing.is_empty() { self.members(ALL) } else { IndexSet::new() };
         for term in adding {
             hosts.extend(self.matching(term)?);
         }
@@ -63,9 +67,12 @@ impl Graph {
             return Ok([host].into());
         }
         let (name, subscript) = split_subscript(term).map_or((term, None), |(name, ends)| (name, Some(ends)));
-        let expression = name.strip_prefix('~').map_or_else(|| glob(name), |expression| format!("^(?:{expression})"));
-        let expression = Regex::new(&expression).map_err(|error| invalid(format!("`{term}` is not valid: {error}")))?;
-        let fits = |(index, name): (usize, &keelson_yaml::Text)| expression.is_match(&**name).ok()?.then_some(index);
+        let expression =
+            name.strip_prefix('~').map_or_else(|| glob(name), |expression| format!("^(?:{expression})"));
+        let expression =
+            Regex::new(&expression).map_err(|error| invalid(format!("`{term}` is not valid: {error}")))?;
+        let fits =
+            |(index, name): (usize, &keelson_yaml::Text)| expression.is_match(&**name).ok()?.then_some(index);
         let groups: Vec<_> = self.groups.keys().enumerate().filter_map(fits).collect();
         let mut hosts: IndexSet<_> = groups.iter().flat_map(|&group| self.members(group)).collect();
         if groups.is_empty() || name.contains(['~', '.', '?', '*', '[']) {

@@ -14,9 +14,11 @@ use super::{Definitions, Graph, extra_vars, ini, yaml};
 const MAX_FOLDER_DEPTH: usize = 16;
 pub(super) const YAML_EXTENSIONS: [&str; 3] = ["yml", "yaml", "json"];
 /// What Ansible passes over in a folder, and what Kubespray keeps there beside its hosts.
-const SKIPPED_NAMES: [&str; 6] = ["group_vars", "host_vars", "vars_plugins", "artifacts", "credentials", "patches"];
+const SKIPPED_NAMES: [&str; 6] =
+    ["group_vars", "host_vars", "vars_plugins", "artifacts", "credentials", "patches"];
 const SKIPPED_ENDINGS: [&str; 14] = [
-    "~", ".pyc", ".pyo", ".swp", ".bak", ".rpm", ".md", ".txt", ".rst", ".orig", ".cfg", ".retry", ".creds", ".gpg",
+    "~", ".pyc", ".pyo", ".swp", ".bak", ".rpm", ".md", ".txt", ".rst", ".orig", ".cfg", ".retry", ".creds",
+    ".gpg",
 ];
 
 /// Ansible's own arguments.
@@ -135,10 +137,13 @@ pub(super) fn is_program(path: &Path, text: &str) -> bool {
 /// The names in a folder that are not hidden, sorted.
 pub(super) fn names_in(folder: &Path) -> Result<Vec<String>, Problem> {
     let names = fs::read_dir(folder).and_then(|entries| {
-        entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect::<Result<Vec<_>, _>>()
+        entries
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect::<Result<Vec<_>, _>>()
     });
     let mut names = names.map_err(|error| {
-        Problem::new(format!("cannot read the folder: {error}")).at(Place::whole(folder.display().to_string()))
+        Problem::new(format!("cannot read the folder: {error}"))
+            .at(Place::whole(folder.display().to_string()))
     })?;
     names.retain(|name| !name.starts_with('.'));
     names.sort_unstable();

@@ -31,7 +31,8 @@ impl VarFiles {
         for folder in &sources.folders {
             let groups = reader.folder(&folder.join("group_vars"), &graph.groups, Owner::Group);
             files.groups.push(groups.into_iter().collect());
-            for (host, definitions) in reader.folder(&folder.join("host_vars"), &graph.hosts, |_| Owner::Host) {
+            for (host, definitions) in reader.folder(&folder.join("host_vars"), &graph.hosts, |_| Owner::Host)
+            {
                 files.hosts.entry(host).or_default().extend(definitions);
             }
         }
@@ -73,11 +74,16 @@ impl Reader<'_> {
                 continue;
             };
             let candidates = YAML_EXTENSIONS.iter().map(|extension| format!("{name}.{extension}"));
-            let first = [name.to_string()].into_iter().chain(candidates).find(|name| entries.binary_search(name).is_ok());
+            let first = [name.to_string()]
+                .into_iter()
+                .chain(candidates)
+                .find(|name| entries.binary_search(name).is_ok());
             match first {
                 Some(first) if first != *entry => self.notes.push(
-                    Problem::new(format!("this is not read, here or by Ansible, since `{first}` is beside it"))
-                        .at(place()),
+                    Problem::new(format!(
+                        "this is not read, here or by Ansible, since `{first}` is beside it"
+                    ))
+                    .at(place()),
                 ),
                 _ => found.push((index, self.entry(&path, &owner(name.clone())))),
             }
@@ -88,7 +94,9 @@ impl Reader<'_> {
     fn entry(&mut self, path: &Path, owner: &Owner) -> Definitions {
         let files = files_under(path, &|name, is_folder| {
             !name.ends_with('~')
-                && name.rsplit_once('.').is_none_or(|(_, extension)| !is_folder && YAML_EXTENSIONS.contains(&extension))
+                && name
+                    .rsplit_once('.')
+                    .is_none_or(|(_, extension)| !is_folder && YAML_EXTENSIONS.contains(&extension))
         });
         let files = self.checked(files);
         files.iter().flat_map(|file| self.checked(read(file, owner, self.passwords))).collect()

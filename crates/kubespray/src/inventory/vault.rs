@@ -38,13 +38,14 @@ pub(crate) fn read_file(path: &Path, passwords: &[Password]) -> Result<(String, 
     if !text.starts_with(HEADER) {
         return Ok((text, false));
     }
-    let plain = decrypt(&text, passwords).map_err(|problem| problem.at(Place::whole(path.display().to_string())))?;
+    let plain =
+        decrypt(&text, passwords).map_err(|problem| problem.at(Place::whole(path.display().to_string())))?;
     Ok((plain.trim_start_matches('\u{feff}').to_owned(), true))
 }
 
 pub(crate) fn decrypt(envelope: &str, passwords: &[Password]) -> Result<String, Problem> {
-    let [salt, signature, mut data] =
-        parts(envelope).ok_or_else(|| Problem::new("the vault text is damaged, or is not in format 1.1 or 1.2"))?;
+    let [salt, signature, mut data] = parts(envelope)
+        .ok_or_else(|| Problem::new("the vault text is damaged, or is not in format 1.1 or 1.2"))?;
     for password in passwords {
         let mut keys = [0; 80];
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, ROUNDS, &salt, password.0.as_bytes(), &mut keys);
@@ -56,7 +57,8 @@ pub(crate) fn decrypt(envelope: &str, passwords: &[Password]) -> Result<String, 
             .apply_keystream(&mut data);
         let padding = data.last().map_or(0, |&count| usize::from(count));
         data.truncate(data.len().saturating_sub(padding));
-        return String::from_utf8(data).map_err(|_| Problem::new("the vault holds something other than UTF-8 text"));
+        return String::from_utf8(data)
+            .map_err(|_| Problem::new("the vault holds something other than UTF-8 text"));
     }
     Err(match passwords {
         [] => Problem::new("this is encrypted with Ansible Vault, and no password was given")

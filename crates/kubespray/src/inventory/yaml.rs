@@ -87,14 +87,19 @@ impl Reader<'_> {
             return definitions.into_iter().try_for_each(|definition| self.graph.define(group, definition));
         }
         for (name, entry) in entries.iter() {
-            let result = if section == "hosts" { self.hosts(group, name, entry) } else { self.child(group, name, entry) };
+            let result = if section == "hosts" {
+                self.hosts(group, name, entry)
+            } else {
+                self.child(group, name, entry)
+            };
             self.check(result, &entry.key);
         }
         Ok(())
     }
 
     fn child(&mut self, parent: GroupId, name: &Text, entry: &Entry) -> Result<(), Problem> {
-        let child = self.group(name, entry).ok_or_else(|| Problem::new(format!("`{name}` is not a group")))?;
+        let child =
+            self.group(name, entry).ok_or_else(|| Problem::new(format!("`{name}` is not a group")))?;
         self.graph.add_child(parent, child)
     }
 

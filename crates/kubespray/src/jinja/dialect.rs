@@ -142,7 +142,9 @@ fn chain_through_undefined(tokens: &mut [Token]) {
     for guard in 0..tokens.len() {
         let guards = matches!(
             [0, 1, 2].map(|offset| text_at(tokens, guard + offset)),
-            ["|", "default" | "d" | "mandatory", _] | ["is", "defined" | "undefined", _] | ["is", "not", "defined"]
+            ["|", "default" | "d" | "mandatory", _]
+                | ["is", "defined" | "undefined", _]
+                | ["is", "not", "defined"]
         );
         let mut end = guard;
         while guards && end >= 3 {
@@ -156,7 +158,9 @@ fn chain_through_undefined(tokens: &mut [Token]) {
                     }
                     _ => break,
                 }
-            } else if text_at(tokens, last - 1) == "." && tokens[last].text.starts_with(|c: char| is_word(c) && !c.is_numeric()) {
+            } else if text_at(tokens, last - 1) == "."
+                && tokens[last].text.starts_with(|c: char| is_word(c) && !c.is_numeric())
+            {
                 tokens[last - 1].text = "|_at(".into();
                 tokens[last].text = format!("\"{}\")", tokens[last].text);
                 end = last - 1;
@@ -177,7 +181,9 @@ fn format_with_percent(tokens: &mut [Token]) {
         loop {
             let text = text_at(tokens, next);
             next = match text {
-                "(" | "[" | "{" => partner(tokens, next..tokens.len()).map_or(tokens.len(), |(close, _)| close + 1),
+                "(" | "[" | "{" => {
+                    partner(tokens, next..tokens.len()).map_or(tokens.len(), |(close, _)| close + 1)
+                }
                 "." | "|" => next + 2,
                 _ if next == at + 1 => next + 1,
                 _ => break,

@@ -64,7 +64,7 @@ pub(super) fn missing(problem: Problem) -> Value {
 
 /// Makes the running template fail, whatever it does with the error.
 pub(super) fn fail(problem: Problem) -> Error {
-    with(|frame| drop(frame.fatal.get_or_insert(problem)));
+    with(|frame| frame.fatal = frame.fatal.take().or(Some(problem)));
     invalid("a value that it needs has failed")
 }
 
@@ -87,17 +87,28 @@ impl Frame {
         let name = definition.name.clone();
         FRAMES.with_borrow(|frames| {
             if let Some(start) = frames.iter().position(|frame| frame.identity == identity) {
-                let names: Vec<_> = frames[start..].iter().map(|frame| &*frame.name).chain([&*name]).collect();
-                return Err(Problem::new(format!("variables refer to each other in a loop: {}", names.join(" → "))));
+                let names: Vec<_> =
+                    frames[start..].iter().map(|frame| &*frame.name).chain([&*name]).collect();
+                return Err(Problem::new(format!(
+                    "variables refer to each other in a loop: {}",
+                    names.join(" → ")
+                )));
             }
             if frames.len() > MAX_REFERENCE_DEPTH {
-                let message = format!("references to `{name}` nest deeper than the limit of {MAX_REFERENCE_DEPTH}");
+                let message =
+                    format!("references to `{name}` nest deeper than the limit of {MAX_REFERENCE_DEPTH}");
                 return Err(Problem::new(message));
             }
             Ok(())
         })?;
         let traits = Traits { secret: definition.from_vault, ..Traits::default() };
-        Ok(Self { name, identity, traits, is_role_default: definition.owner == Owner::RoleDefault, ..Self::default() })
+        Ok(Self {
+            name,
+            identity,
+            traits,
+            is_role_default: definition.owner == Owner::RoleDefault,
+            ..Self::default()
+        })
     }
 
     pub fn printed(&mut self, value: Value, length: usize) {
@@ -114,7 +125,8 @@ impl Frame {
             (Ok(value), None) => return Outcome { value: Ok(value), traits: self.traits },
             (_, Some(problem)) => (problem, false),
             (Err(error), None) if error.kind() == ErrorKind::UndefinedError => {
-                let unexplained = || Problem::new(format!("`{}` uses a key or an item that does not exist", self.name));
+                let unexplained =
+                    || Problem::new(format!("`{}` uses a key or an item that does not exist", self.name));
                 (self.missing.unwrap_or_else(unexplained), true)
             }
             (Err(error), None) => (describe(&error, &self.name, self.traits.secret), false),
@@ -127,7 +139,9 @@ impl Frame {
 
 fn describe(error: &Error, name: &str, secret: bool) -> Problem {
     let cause = match error.detail() {
-        _ if error.kind() == ErrorKind::OutOfFuel => format!("it takes more than the limit of {MAX_TEMPLATE_STEPS} steps"),
+        _ if error.kind() == ErrorKind::OutOfFuel => {
+            format!("it takes more than the limit of {MAX_TEMPLATE_STEPS} steps")
+        }
         Some(detail) if !secret => detail.to_owned(),
         _ => error.kind().to_string(),
     };

@@ -22,7 +22,9 @@ pub(super) fn function(scope: Scope, wants_list: bool) -> Value {
             }
             match look_up(&scope, plugin, &term.to_string(), &args) {
                 Ok(values) => found.extend(values),
-                Err(Refusal::Unreadable(_)) if args.named("errors").is_some_and(|errors| errors.as_str() != Some("strict")) => {
+                Err(Refusal::Unreadable(_))
+                    if args.named("errors").is_some_and(|errors| errors.as_str() != Some("strict")) =>
+                {
                     return Ok(if wants_list { Value::from(Vec::<Value>::new()) } else { ().into() });
                 }
                 Err(Refusal::Unreadable(problem) | Refusal::Forbidden(problem)) => return Err(fail(problem)),
@@ -50,10 +52,18 @@ fn look_up(scope: &Scope, plugin: &str, term: &str, args: &Args) -> Result<Vec<V
             frame::with(|frame| frame.traits.secret |= crate::secrets::has_secret_name(term));
             std::env::var(term).map(Value::from).ok().or(args.named("default")).unwrap_or_else(|| "".into())
         }
-        "vars" => Some(scope.lookup(term)).filter(|value| !value.is_undefined()).or(args.named("default")).unwrap_or_default(),
+        "vars" => Some(scope.lookup(term))
+            .filter(|value| !value.is_undefined())
+            .or(args.named("default"))
+            .unwrap_or_default(),
         "inventory_hostnames" => {
             let graph = &scope.engine.inventory.graph;
-            return Ok(graph.select(term).unwrap_or_default().into_iter().map(|host| graph.host_name(host).into()).collect());
+            return Ok(graph
+                .select(term)
+                .unwrap_or_default()
+                .into_iter()
+                .map(|host| graph.host_name(host).into())
+                .collect());
         }
         "file" | "unvault" => {
             let text = read(scope, term).map_err(Refusal::Unreadable)?;
@@ -64,7 +74,9 @@ fn look_up(scope: &Scope, plugin: &str, term: &str, args: &Args) -> Result<Vec<V
         "password" => {
             let path = term.split(' ').take_while(|word| !word.contains('=')).collect::<Vec<_>>().join(" ");
             let text = read(scope, &path).map_err(|problem| {
-                Refusal::Forbidden(problem.hint("Keelson makes no password files: create it, or give the value with -e"))
+                Refusal::Forbidden(
+                    problem.hint("Keelson makes no password files: create it, or give the value with -e"),
+                )
             })?;
             text.trim_end().split(" salt=").next().into()
         }
@@ -82,8 +94,10 @@ fn look_up(scope: &Scope, plugin: &str, term: &str, args: &Args) -> Result<Vec<V
 fn read(scope: &Scope, name: &str) -> Result<String, Problem> {
     frame::with(|frame| frame.traits.secret = true);
     let path = PathBuf::from(crate::expand_home(name));
-    let candidates = [Path::new("files").join(&path), path.clone(), scope.inventory_file().with_file_name("").join(&path)];
+    let candidates =
+        [Path::new("files").join(&path), path.clone(), scope.inventory_file().with_file_name("").join(&path)];
     let found = candidates.iter().find(|path| path.is_file());
-    let found = found.ok_or_else(|| Problem::new(format!("there is no file {name} for the lookup to read")))?;
+    let found =
+        found.ok_or_else(|| Problem::new(format!("there is no file {name} for the lookup to read")))?;
     Ok(vault::read_file(found, &scope.engine.inventory.sources.passwords)?.0)
 }

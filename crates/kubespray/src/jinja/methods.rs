@@ -18,15 +18,16 @@ pub(super) fn call(state: &mut State, value: &Value, method: &str, args: &[Value
         (Some(text), "removeprefix", Some(prefix)) => text.strip_prefix(prefix).unwrap_or(text).into(),
         (Some(text), "removesuffix", Some(suffix)) => text.strip_suffix(suffix).unwrap_or(text).into(),
         (Some(text), "rsplit", Some(separator)) => {
-            let most = args.get(1).and_then(Value::as_usize).map_or(usize::MAX, |splits| splits.saturating_add(1));
+            let most =
+                args.get(1).and_then(Value::as_usize).map_or(usize::MAX, |splits| splits.saturating_add(1));
             text.rsplitn(most, separator).collect::<Vec<_>>().into_iter().rev().collect()
         }
-        (Some(text), "partition", Some(separator)) => {
-            Value::from_iter(text.split_once(separator).map_or([text, "", ""], |(head, tail)| [head, separator, tail]))
-        }
-        (Some(text), "rpartition", Some(separator)) => {
-            Value::from_iter(text.rsplit_once(separator).map_or(["", "", text], |(head, tail)| [head, separator, tail]))
-        }
+        (Some(text), "partition", Some(separator)) => Value::from_iter(
+            text.split_once(separator).map_or([text, "", ""], |(head, tail)| [head, separator, tail]),
+        ),
+        (Some(text), "rpartition", Some(separator)) => Value::from_iter(
+            text.rsplit_once(separator).map_or(["", "", text], |(head, tail)| [head, separator, tail]),
+        ),
         (Some(text), "zfill", _) => {
             let width = args.first().and_then(Value::as_usize).filter(|&width| width < 1024);
             format!("{text:0>0$}", width.ok_or_else(|| invalid("zfill needs a width below 1024"))?).into()
@@ -81,7 +82,12 @@ impl Object for MutableList {
         Enumerator::Seq(locked(&self.0).len())
     }
 
-    fn call_method(self: &Arc<Self>, state: &mut State<'_, '_>, method: &str, args: &[Value]) -> Result<Value, Error> {
+    fn call_method(
+        self: &Arc<Self>,
+        state: &mut State<'_, '_>,
+        method: &str,
+        args: &[Value],
+    ) -> Result<Value, Error> {
         let more = match method {
             "append" => vec![only_argument(state, args)?],
             "extend" => items(&only_argument(state, args)?)?,
@@ -101,7 +107,12 @@ impl Object for MutableMap {
         Enumerator::Values(locked(&self.0).keys().cloned().collect())
     }
 
-    fn call_method(self: &Arc<Self>, state: &mut State<'_, '_>, method: &str, args: &[Value]) -> Result<Value, Error> {
+    fn call_method(
+        self: &Arc<Self>,
+        state: &mut State<'_, '_>,
+        method: &str,
+        args: &[Value],
+    ) -> Result<Value, Error> {
         if method != "update" {
             return Err(ErrorKind::UnknownMethod.into());
         }

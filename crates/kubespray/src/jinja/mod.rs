@@ -73,9 +73,14 @@ impl Engine {
     }
 
     /// The value of a definition on this host, whether or not it is the one that wins there.
-    pub fn evaluate_definition(self: &Arc<Self>, host: HostId, definition: &Arc<Definition>) -> Outcome<Json> {
+    pub fn evaluate_definition(
+        self: &Arc<Self>,
+        host: HostId,
+        definition: &Arc<Definition>,
+    ) -> Outcome<Json> {
         let scope = Scope { engine: self.clone(), host };
-        let (result, frame) = frame::within(Frame::default(), || values::to_json(&scope.value_of(definition.clone(), false)));
+        let (result, frame) =
+            frame::within(Frame::default(), || values::to_json(&scope.value_of(definition.clone(), false)));
         frame.conclude(result, || Some(definition.place.clone()))
     }
 
@@ -106,10 +111,15 @@ impl Engine {
 
     fn decrypt(&self, definition: &Definition, envelope: &Text) -> Outcome {
         let decrypt = || match vault::decrypt(envelope, &self.inventory.sources.passwords) {
-            Ok(text) => Outcome { value: Ok(text.into()), traits: Traits { secret: true, ..Traits::default() } },
+            Ok(text) => {
+                Outcome { value: Ok(text.into()), traits: Traits { secret: true, ..Traits::default() } }
+            }
             Err(problem) => Outcome::failed(problem.at(definition.place.clone())),
         };
-        locked(&self.outcomes).entry((envelope.as_ptr().addr(), Audience::Everyone)).or_insert_with(decrypt).clone()
+        locked(&self.outcomes)
+            .entry((envelope.as_ptr().addr(), Audience::Everyone))
+            .or_insert_with(decrypt)
+            .clone()
     }
 }
 
@@ -142,7 +152,9 @@ fn strict_environment() -> Environment<'static> {
 
 static ENVIRONMENT: LazyLock<Environment> = LazyLock::new(|| {
     let mut environment = strict_environment();
-    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).build().expect("the default delimiters are valid"));
+    environment.set_syntax(
+        SyntaxConfig::builder().trim_blocks(true).build().expect("the default delimiters are valid"),
+    );
     environment.remove_global("debug");
     environment.set_unknown_method_callback(methods::call);
     environment.set_formatter(|out, _, value| {

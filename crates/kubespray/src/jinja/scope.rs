@@ -14,8 +14,20 @@ use crate::inventory::{Definition, HostId};
 use crate::secrets::has_secret_name;
 
 /// Names after `ansible_` that say how to connect. All others are taken for facts.
-const CONNECTION_PREFIXES: [&str; 12] =
-    ["host", "port", "user", "pass", "ssh", "become", "sudo", "su", "connection", "private", "python", "limit"];
+const CONNECTION_PREFIXES: [&str; 12] = [
+    "host",
+    "port",
+    "user",
+    "pass",
+    "ssh",
+    "become",
+    "sudo",
+    "su",
+    "connection",
+    "private",
+    "python",
+    "limit",
+];
 
 #[derive(Clone)]
 pub(super) struct Scope {
@@ -64,7 +76,13 @@ impl Scope {
             frame::with(|frame| frame.traits.secret = true);
         }
         let node = definition.node.clone();
-        let parent = Unevaluated { scope: self.clone(), definition, value: Yaml::Null, literal: false, through_hostvars };
+        let parent = Unevaluated {
+            scope: self.clone(),
+            definition,
+            value: Yaml::Null,
+            literal: false,
+            through_hostvars,
+        };
         parent.child(&node)
     }
 
@@ -98,13 +116,17 @@ impl Scope {
             // Kubespray is run from its own folder.
             "playbook_dir" => path(&std::env::current_dir().ok()?),
             "group_names" => {
-                let mut names: Vec<_> = inventory.profile(self.host).groups.iter().map(|&id| graph.group_name(id)).collect();
+                let mut names: Vec<_> =
+                    inventory.profile(self.host).groups.iter().map(|&id| graph.group_name(id)).collect();
                 names.sort();
                 names.into_iter().collect()
             }
             "groups" => {
-                let members = |id| graph.members(id).into_iter().map(|host| graph.host_name(host)).collect::<Value>();
-                let groups = || Value::from_pairs(graph.groups.keys().enumerate().map(|(id, name)| (name, members(id))));
+                let members =
+                    |id| graph.members(id).into_iter().map(|host| graph.host_name(host)).collect::<Value>();
+                let groups = || {
+                    Value::from_pairs(graph.groups.keys().enumerate().map(|(id, name)| (name, members(id))))
+                };
                 self.engine.groups.get_or_init(groups).clone()
             }
             "hostvars" => Value::from_object(AllHosts(self.engine.clone())),
@@ -154,7 +176,11 @@ impl Object for Scope {
             return Some(Value::from_dyn_object(self.clone()));
         }
         let is_builtin = ["range", "dict", "namespace"].contains(&name);
-        if is_builtin { self.find(name, false) } else { Some(self.lookup(name)).filter(|value| !value.is_undefined()) }
+        if is_builtin {
+            self.find(name, false)
+        } else {
+            Some(self.lookup(name)).filter(|value| !value.is_undefined())
+        }
     }
 }
 
@@ -177,11 +203,13 @@ impl Object for OtherHost {
         let (scope, name) = (&self.0, key.as_str()?);
         let host = scope.engine.inventory.graph.host_name(scope.host);
         let missing = || frame::missing(Problem::new(format!("`{name}` is not defined for host {host}")));
-        Some(on_other_host(true, || scope.find(name, true).unwrap_or_else(missing))).filter(|value| !value.is_undefined())
+        Some(on_other_host(true, || scope.find(name, true).unwrap_or_else(missing)))
+            .filter(|value| !value.is_undefined())
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        let defined = self.0.engine.inventory.winners(self.0.host).into_iter().map(|each| Value::from(&each.name));
+        let defined =
+            self.0.engine.inventory.winners(self.0.host).into_iter().map(|each| Value::from(&each.name));
         Enumerator::Values(defined.chain(["inventory_hostname", "group_names"].map(Value::from)).collect())
     }
 }
@@ -194,9 +222,9 @@ impl Unevaluated {
     fn convert(&self, value: &Yaml, line: u32, literal: bool) -> Value {
         let Scope { engine, host } = &self.scope;
         match value {
-            Yaml::Str(text) if !literal && is_template(text) => {
-                on_other_host(self.through_hostvars, || frame::adopt(engine.render(*host, &self.definition, text, line)))
-            }
+            Yaml::Str(text) if !literal && is_template(text) => on_other_host(self.through_hostvars, || {
+                frame::adopt(engine.render(*host, &self.definition, text, line))
+            }),
             Yaml::Null => ().into(),
             Yaml::Bool(truth, _) => (*truth).into(),
             Yaml::Int(number, _) => (*number).into(),
@@ -210,7 +238,9 @@ impl Unevaluated {
                 through_hostvars: self.through_hostvars,
             }),
             Yaml::Tagged(tag, node) => match (&**tag, &node.value) {
-                ("vault" | "vault-encrypted", Yaml::Str(envelope)) => frame::adopt(engine.decrypt(&self.definition, envelope)),
+                ("vault" | "vault-encrypted", Yaml::Str(envelope)) => {
+                    frame::adopt(engine.decrypt(&self.definition, envelope))
+                }
                 ("unsafe", value) => self.convert(value, line, true),
                 _ => frame::fail(Problem::new(format!("`!{tag}` is not a tag that Ansible knows"))).into(),
             },
@@ -240,7 +270,9 @@ impl Object for Unevaluated {
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         match &self.value {
-            Yaml::Map(map) => Enumerator::Values(map.values().map(|entry| self.convert(&entry.key.value, 0, true)).collect()),
+            Yaml::Map(map) => Enumerator::Values(
+                map.values().map(|entry| self.convert(&entry.key.value, 0, true)).collect(),
+            ),
             list => Enumerator::Seq(list.as_seq().map_or(0, <[_]>::len)),
         }
     }

@@ -29,7 +29,9 @@ fn settle_within(value: &Value, depth: usize, bytes_left: &mut usize) -> Result<
     match value.kind() {
         ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
         ValueKind::Invalid | ValueKind::Plain => Err(invalid("it is not data")),
-        ValueKind::Seq | ValueKind::Iterable => value.try_iter()?.filter(kept).map(|item| inner(&item)).collect(),
+        ValueKind::Seq | ValueKind::Iterable => {
+            value.try_iter()?.filter(kept).map(|item| inner(&item)).collect()
+        }
         ValueKind::Map => {
             let mut settled = Vec::new();
             for key in value.try_iter()? {
@@ -74,7 +76,8 @@ fn settled_to_json(value: &Value) -> Result<Json, Error> {
                 ValueKind::None => "null".to_owned(),
                 _ => key.to_string(),
             };
-            let entries = pairs(value)?.into_iter().map(|(key, item)| Ok((key_text(key), settled_to_json(&item)?)));
+            let entries =
+                pairs(value)?.into_iter().map(|(key, item)| Ok((key_text(key), settled_to_json(&item)?)));
             Json::Object(entries.collect::<Result<_, Error>>()?)
         }
         _ => value.to_string().into(),

@@ -1,5 +1,6 @@
 //! Which hosts belong to the cluster, with their roles, names and addresses.
 
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use keelson_problem::{Problem, nearest};
@@ -23,10 +24,14 @@ pub(crate) struct Member {
 
 pub(super) fn members(graph: &Graph) -> Result<Vec<Member>, Problem> {
     let [control_planes, workers, etcd, nodes, old_nodes] =
-        ["kube_control_plane", "kube_node", "etcd", "k8s_cluster", "k8s-cluster"].map(|name| graph.members_of(name));
+        ["kube_control_plane", "kube_node", "etcd", "k8s_cluster", "k8s-cluster"]
+            .map(|name| graph.members_of(name));
     if control_planes.is_empty() {
-        let groups = || graph.groups.keys().map(|name| &**name).filter(|name| !graph.members_of(name).is_empty());
-        let near = ["kube_control_plane", "kube-master"].into_iter().find_map(|wanted| nearest(wanted, groups().take(1000)));
+        let groups =
+            || graph.groups.keys().map(|name| &**name).filter(|name| !graph.members_of(name).is_empty());
+        let near = ["kube_control_plane", "kube-master"]
+            .into_iter()
+            .find_map(|wanted| nearest(wanted, groups().take(1000)));
         let hint = match near {
             Some(near) => format!("rename the group `{near}`"),
             None => "list one or three hosts in it, and in `etcd`, and the workers in `kube_node`".to_owned(),
@@ -37,7 +42,8 @@ pub(super) fn members(graph: &Graph) -> Result<Vec<Member>, Problem> {
     let mut hosts: Vec<_> = graph.members(ALL).into_iter().collect();
     hosts.sort_unstable();
     let member = |id| {
-        let (is_control_plane, is_node) = (control_planes.contains(&id), nodes.contains(&id) || old_nodes.contains(&id));
+        let (is_control_plane, is_node) =
+            (control_planes.contains(&id), nodes.contains(&id) || old_nodes.contains(&id));
         let is_worker = workers.contains(&id) || (is_node && !is_control_plane);
         Member { id, is_control_plane, is_etcd: etcd.contains(&id), is_node, is_worker }
     };
@@ -51,7 +57,11 @@ impl Mapper<'_> {
         let names = self.by_member(&["kube_override_hostname"]);
         for (index, name) in names.into_iter().enumerate() {
             let member = &self.members[index];
-            let roles = [("control-plane", member.is_control_plane), ("etcd", member.is_etcd), ("worker", member.is_worker)];
+            let roles = [
+                ("control-plane", member.is_control_plane),
+                ("etcd", member.is_etcd),
+                ("worker", member.is_worker),
+            ];
             let roles: Vec<_> = roles.into_iter().filter(|(_, has)| *has).map(|(role, _)| role).collect();
             let host = json!({"name": graph.host_name(member.id).to_lowercase(), "roles": roles});
             self.draft.set(&format!("hosts.{index}"), host, graph.hosts[member.id].place.clone());
@@ -81,12 +91,16 @@ impl Mapper<'_> {
 
     fn point_out_misspelt_groups(&mut self, graph: &Graph) {
         let known = ["kube_node", "kube-node", "calico_rr", "calico-rr"];
-        let in_cluster: std::collections::HashSet<_> = self.members.iter().map(|member| member.id).collect();
+        let in_cluster: HashSet<_> = self.members.iter().map(|member| member.id).collect();
         for (name, group) in graph.groups.iter().filter(|(name, _)| !known.contains(&&***name)) {
             let outsider = group.hosts.iter().find(|host| !in_cluster.contains(*host));
             if let Some((&host, meant)) = outsider.zip(outsider.and_then(|_| nearest(name, known))) {
-                let note = Problem::new(format!("the hosts of `{name}` are left alone, since Kubespray has no such group"));
-                self.notes.insert(note.at(graph.hosts[host].place.clone()).hint(format!("did you mean `{meant}`?")));
+                let note = Problem::new(format!(
+                    "the hosts of `{name}` are left alone, since Kubespray has no such group"
+                ));
+                self.notes.insert(
+                    note.at(graph.hosts[host].place.clone()).hint(format!("did you mean `{meant}`?")),
+                );
             }
         }
     }
@@ -102,7 +116,11 @@ impl Mapper<'_> {
             is_secret: false,
             is_shipped: false,
         };
-        given.into_iter().zip(&self.members).map(|(given, member)| given.unwrap_or_else(|| by_name(member))).collect()
+        given
+            .into_iter()
+            .zip(&self.members)
+            .map(|(given, member)| given.unwrap_or_else(|| by_name(member)))
+            .collect()
     }
 
     /// Without `ip`, Kubespray takes the address of the default route, which only the host can tell.
@@ -112,13 +130,19 @@ impl Mapper<'_> {
             true => ("ip6", "access_ip6", "ansible_default_ipv6"),
         };
         let (own, access) = (self.by_member(&[ip]), self.by_member(&[access_ip]));
+        // Hosts behind one address, each on its own port, have other addresses.
+        let mut sharing: HashMap<String, usize> = HashMap::new();
+        ssh_hosts.iter().for_each(|ssh_host| *sharing.entry(ssh_host.text()).or_default() += 1);
         let (mut assumed, mut stand_ins) = (Vec::new(), Vec::new());
         for (index, (own, access)) in own.into_iter().zip(access).enumerate() {
-            if let Some((_, access)) = own.as_ref().zip(access.as_ref()).filter(|(own, access)| own.text() != access.text()) {
+            if let Some((_, access)) =
+                own.as_ref().zip(access.as_ref()).filter(|(own, access)| own.text() != access.text())
+            {
                 self.refuse(access, &format!("hosts must reach each other at `{ip}`"));
             }
             let (host, ssh_host) = (self.members[index].id, &ssh_hosts[index]);
-            let of_family = |text: String| text.parse::<IpAddr>().ok().filter(|address| address.is_ipv6() == is_ipv6);
+            let of_family =
+                |text: String| text.parse::<IpAddr>().ok().filter(|address| address.is_ipv6() == is_ipv6);
             let stand_in = match is_ipv6 {
                 false => IpAddr::V4((STAND_IN.to_bits() + index as u32).into()),
                 true => IpAddr::V6((STAND_IN6.to_bits() + index as u128).into()),
@@ -127,26 +151,39 @@ impl Mapper<'_> {
                 Some(given) => (of_family(given.text()), given),
                 None => match self.engine.evaluate(host, fact) {
                     outcome if outcome.traits.lacks_facts => {
-                        let reachable = of_family(ssh_host.text()).filter(|address| !address.is_loopback());
+                        let reachable = of_family(ssh_host.text())
+                            .filter(|address| !address.is_loopback() && sharing[&ssh_host.text()] == 1);
                         if reachable.is_some() { &mut assumed } else { &mut stand_ins }.push(host);
                         (reachable.or(Some(stand_in)), ssh_host)
                     }
                     outcome => {
-                        let observed = outcome.value.ok().and_then(|route| of_family(route["address"].as_str()?.to_owned()));
+                        let observed = outcome
+                            .value
+                            .ok()
+                            .and_then(|route| of_family(route["address"].as_str()?.to_owned()));
                         (observed.or(of_family(ssh_host.text())), ssh_host)
                     }
                 },
             };
             if address.is_none() && source.name == ssh_host.name {
-                let message = format!("host {} has no default route to take its address from", self.host_name(host));
-                self.problems.insert(Problem::new(message).at(source.place.clone()).hint(format!("give it `{ip}`")));
+                let message =
+                    format!("host {} has no default route to take its address from", self.host_name(host));
+                self.problems
+                    .insert(Problem::new(message).at(source.place.clone()).hint(format!("give it `{ip}`")));
             } else if address.is_none() {
                 self.invalid(source, if is_ipv6 { "an IPv6 address" } else { "an IPv4 address" });
             }
             self.set_on_host(index, field, source.with(address.unwrap_or(stand_in).to_string()));
         }
         self.note_guesses(&assumed, ip, "the SSH address");
-        self.note_guesses(&stand_ins, ip, &format!("a stand-in from {} up", if is_ipv6 { STAND_IN6.to_string() } else { STAND_IN.to_string() }));
+        self.note_guesses(
+            &stand_ins,
+            ip,
+            &format!(
+                "a stand-in from {} up",
+                if is_ipv6 { STAND_IN6.to_string() } else { STAND_IN.to_string() }
+            ),
+        );
     }
 
     fn note_guesses(&mut self, hosts: &[HostId], variable: &str, guess: &str) {

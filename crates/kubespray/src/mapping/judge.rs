@@ -22,7 +22,9 @@ impl Mapper<'_> {
             let rule = table::rule_for(&name);
             match rule.map(|rule| rule.action) {
                 _ if !is_known => helpers.push(name),
-                _ if rule.and_then(|rule| rule.condition).is_some_and(|condition| !(condition.holds)(self)) => {}
+                _ if rule
+                    .and_then(|rule| rule.condition)
+                    .is_some_and(|condition| !(condition.holds)(self)) => {}
                 Some(Action::Refused) => {
                     for setting in self.distinct(&name).iter().filter(|setting| !is_off(&setting.value)) {
                         self.refuse(setting, rule.map_or("", |rule| rule.remark));
@@ -30,11 +32,15 @@ impl Mapper<'_> {
                 }
                 Some(Action::Noted) => {
                     if let Some(setting) = self.changes(&name).first() {
-                        self.note(setting, format!("`{name}` has no effect: {}", rule.map_or("", |rule| rule.remark)));
+                        self.note(
+                            setting,
+                            format!("`{name}` has no effect: {}", rule.map_or("", |rule| rule.remark)),
+                        );
                     }
                 }
                 None | Some(Action::OnlyDefault) => {
-                    let dropped = known::last_release(&name).map(|release| format!("Kubespray dropped it after {release}"));
+                    let dropped = known::last_release(&name)
+                        .map(|release| format!("Kubespray dropped it after {release}"));
                     let advice = rule.map(|rule| rule.remark.to_owned()).or(dropped).unwrap_or_default();
                     self.changes(&name).iter().for_each(|setting| self.refuse(setting, &advice));
                 }
@@ -46,15 +52,24 @@ impl Mapper<'_> {
 
     /// The values of a variable that are not a default of Kubespray's.
     fn changes(&mut self, name: &str) -> Vec<Setting> {
-        if self.definitions(name).iter().all(|(_, definition)| known::is_shipped(name, &definition.node.to_json())) {
+        if self
+            .definitions(name)
+            .iter()
+            .all(|(_, definition)| known::is_shipped(name, &definition.node.to_json()))
+        {
             return Vec::new();
         }
         let default = self.default_of(name).map(|default| default.value);
         let is_default = |value: &Json| match &default {
-            Some(default) => known::fingerprint(default) == known::fingerprint(value) || (is_off(default) && is_off(value)),
+            Some(default) => {
+                known::fingerprint(default) == known::fingerprint(value) || (is_off(default) && is_off(value))
+            }
             None => is_off(value),
         };
-        self.distinct(name).into_iter().filter(|setting| !setting.is_shipped && !is_default(&setting.value)).collect()
+        self.distinct(name)
+            .into_iter()
+            .filter(|setting| !setting.is_shipped && !is_default(&setting.value))
+            .collect()
     }
 
     fn point_out_near_misses(&mut self, helpers: &[keelson_yaml::Text]) {
@@ -67,7 +82,8 @@ impl Mapper<'_> {
                 continue;
             }
             let place = self.definitions(name).first().map(|(_, definition)| definition.place.clone());
-            let note = Problem::new(format!("`{name}` is not one of Kubespray's variables, so it has no effect"));
+            let note =
+                Problem::new(format!("`{name}` is not one of Kubespray's variables, so it has no effect"));
             self.notes.insert(note.at(place).hint(format!("did you mean `{meant}`?")));
         }
     }

@@ -34,7 +34,9 @@ impl Kind {
             Self::Number => text()?.parse::<i64>().ok().map(Json::from),
             Self::List => list(value).map(Json::from),
             Self::Joined => Some(list(value)?.iter().map(text_of).collect::<Vec<_>>().join(",").into()),
-            Self::Map => Some(structured(value)).filter(Json::is_object).or_else(|| list(value)?.is_empty().then(empty_map)),
+            Self::Map => Some(structured(value))
+                .filter(Json::is_object)
+                .or_else(|| list(value)?.is_empty().then(empty_map)),
             Self::Seconds => seconds(&text()?).map(Json::from),
             Self::Gates => {
                 let gate = |item: &Json| {
@@ -86,7 +88,13 @@ fn list(value: &Json) -> Option<Vec<Json>> {
         Json::Object(map) => map.is_empty().then(Vec::new),
         scalar => {
             let text = text_of(&scalar);
-            Some(text.split(',').map(|item| item.trim_matches([' ', '"'])).filter(|item| !item.is_empty()).map(Json::from).collect())
+            Some(
+                text.split(',')
+                    .map(|item| item.trim_matches([' ', '"']))
+                    .filter(|item| !item.is_empty())
+                    .map(Json::from)
+                    .collect(),
+            )
         }
     }
 }
@@ -103,8 +111,12 @@ fn seconds(text: &str) -> Option<u64> {
 fn flags(value: &Json) -> Option<Json> {
     let flag = |name: &str, value: String| (name.trim_start_matches('-').to_owned(), Json::from(value));
     let words = match structured(value) {
-        Json::Object(map) => return Some(map.iter().map(|(name, value)| flag(name, text_of(value))).collect()),
-        Json::Array(items) => items.iter().map(|item| shlex::split(item.as_str()?)).collect::<Option<Vec<_>>>()?.concat(),
+        Json::Object(map) => {
+            return Some(map.iter().map(|(name, value)| flag(name, text_of(value))).collect());
+        }
+        Json::Array(items) => {
+            items.iter().map(|item| shlex::split(item.as_str()?)).collect::<Option<Vec<_>>>()?.concat()
+        }
         scalar => shlex::split(&text_of(&scalar))?,
     };
     let (mut found, mut words) = (serde_json::Map::new(), words.iter().peekable());

@@ -37,6 +37,8 @@ pub struct Mapped {
     pub host_names: Vec<String>,
     /// The indices of the draft's hosts whose facts would settle something that is now assumed or undefined.
     pub lacking_facts: Vec<usize>,
+    /// Whether a variable was left out for want of facts. If not, only addresses are assumed.
+    pub is_incomplete: bool,
     /// Decrypted text that is in the draft, for the caller to keep out of messages.
     pub secrets: BTreeSet<String>,
 }
@@ -55,6 +57,7 @@ pub(crate) struct Mapper<'a> {
     problems: IndexSet<Problem>,
     notes: IndexSet<Problem>,
     secrets: BTreeSet<String>,
+    is_incomplete: bool,
     /// By field, the hosts that set it.
     per_host_fields: IndexMap<String, Vec<(usize, Setting)>>,
 }
@@ -76,6 +79,7 @@ impl Sources {
             cluster_wide: HashMap::new(),
             problems: IndexSet::new(),
             secrets: BTreeSet::new(),
+            is_incomplete: false,
             per_host_fields: IndexMap::new(),
         };
         mapper.draft.set("apiVersion", "keelson/v1", None);
@@ -97,8 +101,15 @@ impl Sources {
         let engine = self.at_run_time(known::role_default, HashMap::new())?;
         let graph = &engine.inventory.graph;
         let picked = graph.select(limit)?;
-        let is_picked = |name: &String| graph.hosts.get_index_of(name.as_str()).is_some_and(|host| picked.contains(&host));
-        Ok(host_names.iter().enumerate().filter(|(_, name)| is_picked(name)).map(|(index, _)| index).collect())
+        let is_picked = |name: &String| {
+            graph.hosts.get_index_of(name.as_str()).is_some_and(|host| picked.contains(&host))
+        };
+        Ok(host_names
+            .iter()
+            .enumerate()
+            .filter(|(_, name)| is_picked(name))
+            .map(|(index, _)| index)
+            .collect())
     }
 }
 
@@ -108,10 +119,16 @@ impl Mapper<'_> {
         let mut seen = BTreeSet::new();
         let hosts = self.members.iter().map(|member| member.id);
         self.one_of_each_profile = hosts.filter(|&host| seen.insert(inventory.profile_of[host])).collect();
-        let of_groups = self.one_of_each_profile.iter().flat_map(|&host| inventory.profile(host).variables.keys());
-        let of_hosts = self.members.iter().flat_map(|member| &inventory.own[member.id]).map(|each| &each.name);
+        let of_groups =
+            self.one_of_each_profile.iter().flat_map(|&host| inventory.profile(host).variables.keys());
+        let of_hosts =
+            self.members.iter().flat_map(|member| &inventory.own[member.id]).map(|each| &each.name);
         self.defined = inventory.extra.keys().chain(of_groups).chain(of_hosts).cloned().collect();
-        for pattern in self.ignore.iter().filter(|pattern| !self.defined.iter().any(|name| table::matches(pattern, name))) {
+        for pattern in self
+            .ignore
+            .iter()
+            .filter(|pattern| !self.defined.iter().any(|name| table::matches(pattern, name)))
+        {
             let note = Problem::new(format!("--ignore names `{pattern}`, which the inventory does not set"));
             self.notes.insert(note.suggest(pattern, self.defined.iter().map(|name| &**name)));
         }
@@ -203,11 +220,14 @@ impl Mapper<'_> {
             // Of several settings for one host, the last holds.
             let settings: IndexMap<_, _> = settings.into_iter().collect();
             let everyone = if path.starts_with("kubelet.") { nodes } else { self.members.len() };
-            let all_agree = settings.len() == everyone && settings.values().all(|each| each.value == settings[0].value);
+            let all_agree =
+                settings.len() == everyone && settings.values().all(|each| each.value == settings[0].value);
             if all_agree && path != "ssh.host" {
                 self.set(&path, &settings[0]);
             } else if !self.is_overridden(&path) {
-                settings.iter().for_each(|(index, setting)| self.set(&format!("hosts.{index}.{path}"), setting));
+                settings
+                    .iter()
+                    .for_each(|(index, setting)| self.set(&format!("hosts.{index}.{path}"), setting));
             }
         }
     }
@@ -227,7 +247,9 @@ impl Mapper<'_> {
         let name = &setting.name;
         let what = match &setting.value {
             Json::Bool(_) | Json::Number(_) => format!("{name}: {}", setting.value),
-            Json::String(text) if !setting.is_secret && text.len() <= 40 && !text.contains(['@', '\n']) => format!("{name}: {text}"),
+            Json::String(text) if !setting.is_secret && text.len() <= 40 && !text.contains(['@', '\n']) => {
+                format!("{name}: {text}")
+            }
             _ => name.to_string(),
         };
         let ignore = format!("--ignore {name} goes on without it");
@@ -243,9 +265,17 @@ impl Mapper<'_> {
     fn finish(mut self) -> Mapped {
         let lacking = self.engine.hosts_lacking_facts();
         let host_names = self.members.iter().map(|member| self.host_name(member.id).to_string()).collect();
-        let lacking_facts = (0..self.members.len()).filter(|&index| lacking.contains(&self.members[index].id)).collect();
+        // A template stops at the first fact that it lacks, and may then want those of any other host.
+        let lacks = |&index: &usize| self.is_incomplete || lacking.contains(&self.members[index].id);
+        let lacking_facts = (0..self.members.len()).filter(lacks).collect();
         self.draft.problems.0.extend(self.problems);
         self.draft.notes.extend(self.notes);
-        Mapped { draft: self.draft, host_names, lacking_facts, secrets: self.secrets }
+        Mapped {
+            draft: self.draft,
+            host_names,
+            lacking_facts,
+            is_incomplete: self.is_incomplete,
+            secrets: self.secrets,
+        }
     }
 }

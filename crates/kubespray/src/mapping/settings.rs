@@ -47,7 +47,9 @@ impl Mapper<'_> {
             false => self.one_of_each_profile.clone(),
         };
         let mut found = indexmap::IndexMap::new();
-        for (host, definition) in hosts.into_iter().filter_map(|host| Some((host, inventory.winner(host, name)?))) {
+        for (host, definition) in
+            hosts.into_iter().filter_map(|host| Some((host, inventory.winner(host, name)?)))
+        {
             found.entry(Arc::as_ptr(definition)).or_insert_with(|| (host, definition.clone()));
         }
         found.into_values().collect()
@@ -60,12 +62,16 @@ impl Mapper<'_> {
         let written_as_shipped = known::is_shipped(&name, &definition.node.to_json());
         let value = match (value, &definition.node.value) {
             // An unquoted `1.30` or `0755` means what it says.
-            (Ok(value), Yaml::Float(_, text) | Yaml::Int(_, text)) if text_of(&value) != **text => (**text).into(),
+            (Ok(value), Yaml::Float(_, text) | Yaml::Int(_, text)) if text_of(&value) != **text => {
+                (**text).into()
+            }
             (Ok(value), _) => value,
-            (Err(_), _) if written_as_shipped && !traits.lacks_facts => Json::Null,
+            (Err(_), _) if written_as_shipped => Json::Null,
             (Err(Failure { undefined: true, .. }), _) if traits.lacks_facts => {
-                let message = format!("`{name}` needs the hosts' facts, so only commands that connect can use it");
+                let message =
+                    format!("`{name}` needs the hosts' facts, so only commands that connect can use it");
                 self.notes.insert(Problem::new(message).at(place.clone()));
+                self.is_incomplete = true;
                 Json::Null
             }
             (Err(Failure { problem, .. }), _) => {
@@ -79,12 +85,17 @@ impl Mapper<'_> {
         }
         let is_unset = value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
         let is_shipped = written_as_shipped || known::is_shipped(&name, &value);
-        ((!is_unset).then_some(Setting { name, value, place, is_secret: traits.secret, is_shipped }), traits.per_host)
+        (
+            (!is_unset).then_some(Setting { name, value, place, is_secret: traits.secret, is_shipped }),
+            traits.per_host,
+        )
     }
 
     fn remember_secrets(&mut self, value: &Json) {
         match value {
-            Json::String(text) if !text.trim().is_empty() => drop(self.secrets.insert(text.trim().to_owned())),
+            Json::String(text) if !text.trim().is_empty() => {
+                drop(self.secrets.insert(text.trim().to_owned()))
+            }
             Json::Array(items) => items.iter().for_each(|item| self.remember_secrets(item)),
             Json::Object(map) => map.values().for_each(|item| self.remember_secrets(item)),
             _ => {}
@@ -104,13 +115,16 @@ impl Mapper<'_> {
         for index in 0..self.members.len() {
             let host = self.members[index].id;
             let profile = engine.inventory.profile_of[host];
-            previous = previous.filter(|(same, _)| *same == profile).or_else(|| Some((profile, *by_profile.get(&profile)?)));
+            previous = previous
+                .filter(|(same, _)| *same == profile)
+                .or_else(|| Some((profile, *by_profile.get(&profile)?)));
             if let Some((_, known)) = previous {
                 of_member.push(known);
                 continue;
             }
             let definition = engine.inventory.winner(host, name);
-            let (setting, per_host) = definition.map_or((None, false), |definition| self.evaluate(host, definition));
+            let (setting, per_host) =
+                definition.map_or((None, false), |definition| self.evaluate(host, definition));
             let found = setting.is_some().then_some(settings.len());
             settings.extend(setting);
             of_member.push(found);
@@ -126,7 +140,11 @@ impl Mapper<'_> {
     /// The members that set the variable, by their index.
     pub fn each(&mut self, name: &str) -> Vec<(usize, Setting)> {
         let (settings, of_member) = self.evaluations(name);
-        of_member.into_iter().enumerate().filter_map(|(index, found)| Some((index, settings[found?].clone()))).collect()
+        of_member
+            .into_iter()
+            .enumerate()
+            .filter_map(|(index, found)| Some((index, settings[found?].clone())))
+            .collect()
     }
 
     /// For each member, the last of `names` that it sets.
@@ -155,18 +173,25 @@ impl Mapper<'_> {
         let is_affected = |member: &Member| if is_etcd { member.is_etcd } else { member.is_node };
         // Kubespray writes most settings on the control planes, and these on every node.
         let on_every_node = name.starts_with("containerd_");
-        let must_set = |member: &Member| is_affected(member) && (is_etcd || on_every_node || member.is_control_plane);
+        let must_set =
+            |member: &Member| is_affected(member) && (is_etcd || on_every_node || member.is_control_plane);
         let all = || self.members.iter().zip(&of_member);
-        let mut setting = all().filter(|(member, _)| is_affected(member)).filter_map(|(member, found)| Some((member, &settings[(*found)?])));
+        let mut setting = all()
+            .filter(|(member, _)| is_affected(member))
+            .filter_map(|(member, found)| Some((member, &settings[(*found)?])));
         let Some((first_member, first)) = setting.next() else { return settings.first().cloned() };
         let other = match setting.find(|(_, other)| other.value != first.value) {
             Some((member, other)) => Some((member, format!("another value at {}", other.place))),
             None if first.is_shipped => None,
-            None => all().find(|(member, found)| must_set(member) && found.is_none()).map(|(member, _)| (member, "none".to_owned())),
+            None => all()
+                .find(|(member, found)| must_set(member) && found.is_none())
+                .map(|(member, _)| (member, "none".to_owned())),
         };
         if let Some((member, what)) = other {
             let (one, other) = (self.host_name(first_member.id), self.host_name(member.id));
-            let problem = Problem::new(format!("`{name}` holds for the whole cluster, but {one} has this value and {other} has {what}"));
+            let problem = Problem::new(format!(
+                "`{name}` holds for the whole cluster, but {one} has this value and {other} has {what}"
+            ));
             self.problems.insert(problem.at(first.place.clone()).hint("set it once, in group_vars/all"));
         }
         Some(first.clone())
@@ -174,7 +199,8 @@ impl Mapper<'_> {
 
     /// The cluster's value, unless it is one that Kubespray ships.
     pub fn changed(&mut self, name: &str) -> Option<Setting> {
-        let is_shipped = |(_, definition): &(usize, Arc<Definition>)| known::is_shipped(name, &definition.node.to_json());
+        let is_shipped =
+            |(_, definition): &(usize, Arc<Definition>)| known::is_shipped(name, &definition.node.to_json());
         if self.definitions(name).iter().all(is_shipped) {
             return None;
         }

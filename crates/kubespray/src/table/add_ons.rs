@@ -5,9 +5,15 @@ use super::{Rule, no_effect, refused};
 pub(super) const RULES: &[Rule] = &[
     refused("dashboard_enabled", "upstream has retired the dashboard in favour of Headlamp"),
     refused("deploy_netchecker", "`keelson check` tests the network"),
-    refused("efk_enabled istio_enabled prometheus_operator_enabled k8s_metrics_enabled", "Kubespray has retired it; use the project's own chart"),
+    refused(
+        "efk_enabled istio_enabled prometheus_operator_enabled k8s_metrics_enabled",
+        "Kubespray has retired it; use the project's own chart",
+    ),
     refused("cephfs_provisioner_enabled rbd_provisioner_enabled", "it is retired in favour of Ceph CSI"),
-    refused("cloud_provider external_cloud_provider", "pass `cloud-provider: external` in `kubelet_custom_flags`, and install the provider's controller"),
+    refused(
+        "cloud_provider external_cloud_provider",
+        "pass `cloud-provider: external` in `kubelet_custom_flags`, and install the provider's controller",
+    ),
     refused("helm_enabled krew_enabled", "install it on your own machine"),
     refused(
         "argocd_enabled cert_manager_enabled gateway_api_enabled ingress_nginx_enabled ingress_alb_enabled ingress_ambassador_enabled \

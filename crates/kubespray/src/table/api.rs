@@ -8,7 +8,8 @@ use super::{Condition, Rule, custom, field, no_effect, only_default};
 use crate::mapping::Kind::{List, Map, Number, Switch, Text};
 use crate::mapping::{Mapper, text_of};
 
-const KUBE_VIP: Condition = Condition { text: "`kube_vip_enabled`", holds: |mapper| mapper.is_on("kube_vip_enabled") };
+const KUBE_VIP: Condition =
+    Condition { text: "`kube_vip_enabled`", holds: |mapper| mapper.is_on("kube_vip_enabled") };
 const KUBE_VIP_BGP: Condition = Condition {
     text: "`kube_vip_bgp_enabled`",
     holds: |mapper| mapper.is_on("kube_vip_enabled") && mapper.is_on("kube_vip_bgp_enabled"),
@@ -83,18 +84,20 @@ fn router_id(mapper: &mut Mapper) {
 }
 
 fn kube_vip_peers(mapper: &mut Mapper) {
-    let peer = |address: &str, as_number: &str, password: &str, multihop: bool| {
-        json!({"address": address, "asNumber": as_number, "password": (!password.is_empty()).then_some(password), "multihop": multihop})
-    };
+    let peer = |address: &str, as_number: &str, password: &str, multihop: bool| json!({"address": address, "asNumber": as_number, "password": (!password.is_empty()).then_some(password), "multihop": multihop});
     if let Some(address) = mapper.get("kube_vip_bgp_peeraddress") {
         let [as_number, password] = ["kube_vip_bgp_peeras", "kube_vip_bgp_peerpass"]
             .map(|name| mapper.get_or_default(name).map(|setting| setting.text()).unwrap_or_default());
-        mapper.extend("api.kubeVip.bgp.peers", &address.with([peer(&address.text(), &as_number, &password, false)]));
+        mapper.extend(
+            "api.kubeVip.bgp.peers",
+            &address.with([peer(&address.text(), &as_number, &password, false)]),
+        );
     }
     let Some(list) = mapper.get_as("kube_vip_bgppeers", List) else { return };
     let parse = |item: &Json| {
         let text = item.as_str()?;
-        let (address, rest) = text.strip_prefix('[').map_or(text.split_once(':'), |text| text.split_once("]:"))?;
+        let (address, rest) =
+            text.strip_prefix('[').map_or(text.split_once(':'), |text| text.split_once("]:"))?;
         let mut parts = rest.split(':');
         Some(peer(address, parts.next()?, parts.next().unwrap_or_default(), parts.next() == Some("true")))
     };
@@ -110,13 +113,18 @@ fn external_balancer(mapper: &mut Mapper) {
         mapper.extend("api.extraNames", &name.with([name.text()]));
     }
     let Some(balancer) = mapper.get_as("loadbalancer_apiserver", Map) else { return };
-    let address = Some(balancer.with(text_of(&balancer.value["address"]))).filter(|address| address.value != "");
+    let address =
+        Some(balancer.with(text_of(&balancer.value["address"]))).filter(|address| address.value != "");
     mapper.set("api.frontPort", &balancer.with(balancer.value["port"].clone()));
     if let Some((address, name)) = address.as_ref().zip(name.as_ref()) {
         mapper.extend("api.extraNames", &address.with([address.text()]));
-        let [is_address, name_is_address] = [address, name].map(|setting| setting.text().parse::<IpAddr>().is_ok());
+        let [is_address, name_is_address] =
+            [address, name].map(|setting| setting.text().parse::<IpAddr>().is_ok());
         if is_address && !name_is_address && mapper.is_on("populate_loadbalancer_apiserver_to_hosts_file") {
-            mapper.extend("system.hostsEntries", &name.with([json!({"address": address.value, "names": [name.value]})]));
+            mapper.extend(
+                "system.hostsEntries",
+                &name.with([json!({"address": address.value, "names": [name.value]})]),
+            );
         }
     }
     if address.as_ref().is_some_and(|address| mapper.draft.value["api"]["virtualIp"] == address.value) {
@@ -124,7 +132,8 @@ fn external_balancer(mapper: &mut Mapper) {
     }
     match name.or(address) {
         Some(front) => mapper.set("api.external", &front),
-        None => mapper.invalid(&balancer, "a map with `address`, unless `apiserver_loadbalancer_domain_name` is set"),
+        None => mapper
+            .invalid(&balancer, "a map with `address`, unless `apiserver_loadbalancer_domain_name` is set"),
     }
 }
 
@@ -136,7 +145,10 @@ fn local_balancer(mapper: &mut Mapper) {
     match given.iter().find(|setting| setting.value == true).or(given.last()).or(default.as_ref()) {
         Some(wanted) if has_front => mapper.set("api.localBalancer", wanted),
         Some(wanted) if wanted.value == false && !given.is_empty() => {
-            mapper.note(wanted, "with no other balancer, workers still balance over the API servers by themselves");
+            mapper.note(
+                wanted,
+                "with no other balancer, workers still balance over the API servers by themselves",
+            );
         }
         _ => {}
     }

@@ -8,8 +8,10 @@ use crate::mapping::Kind::{self, Flags, List, Number, Switch, Text};
 use crate::mapping::Mapper;
 
 const CALICO: Condition = Condition { text: "Calico", holds: |mapper| plugin(mapper) == "calico" };
-pub(super) const CALICO_OR_CANAL: Condition =
-    Condition { text: "Calico or Canal", holds: |mapper| ["calico", "canal"].contains(&plugin(mapper).as_str()) };
+pub(super) const CALICO_OR_CANAL: Condition = Condition {
+    text: "Calico or Canal",
+    holds: |mapper| ["calico", "canal"].contains(&plugin(mapper).as_str()),
+};
 
 const fn calico(names: &'static str, path: &'static str, kind: Kind) -> Rule {
     field(names, path, kind).when(CALICO)
@@ -28,9 +30,13 @@ pub(super) const RULES: &[Rule] = &[
     })
     .when(CALICO)
     .says("always the Kubernetes datastore; calicoctl is installed"),
-    custom("calico_ipip_mode calico_vxlan_mode ipip ipip_mode", "network.calico.ipipMode network.calico.vxlanMode", encapsulation)
-        .when(CALICO)
-        .says("unset, VXLAN; `calico_ipip_mode` alone switches VXLAN off"),
+    custom(
+        "calico_ipip_mode calico_vxlan_mode ipip ipip_mode",
+        "network.calico.ipipMode network.calico.vxlanMode",
+        encapsulation,
+    )
+    .when(CALICO)
+    .says("unset, VXLAN; `calico_ipip_mode` alone switches VXLAN off"),
     calico("calico_vxlan_mode_ipv6", "network.calico.vxlanMode6", Text),
     calico("calico_network_backend", "network.calico.backend", Text),
     calico("calico_vxlan_vni", "network.calico.vxlanVni", Number),
@@ -58,21 +64,43 @@ pub(super) const RULES: &[Rule] = &[
     calico("calico_upgrade_enabled", "network.calico.upgrade", Switch),
     calico("typha_enabled", "network.calico.typha.enabled", Switch),
     calico("typha_replicas", "network.calico.typha.replicas", Number),
-    custom("calico_iptables_backend calico_nftable_mode", "network.calico.iptablesBackend network.calico.dataplane", dataplane).when(CALICO_OR_CANAL),
+    custom(
+        "calico_iptables_backend calico_nftable_mode",
+        "network.calico.iptablesBackend network.calico.dataplane",
+        dataplane,
+    )
+    .when(CALICO_OR_CANAL),
     calico("global_as_num", "network.calico.bgp.asNumber", Text),
     calico("calico_bgp_listen_port", "network.calico.bgp.listenPort", Number),
     calico("calico_advertise_cluster_ips", "network.calico.bgp.advertiseClusterIps", Switch),
     calico("calico_advertise_service_external_ips", "network.calico.bgp.externalIps", List),
     calico("calico_advertise_service_loadbalancer_ips", "network.calico.bgp.loadBalancerIps", List),
     host_field("local_as", "network.asNumber", Text).when(CALICO),
-    custom("peer_with_router peers", "network.calico.bgp.peers hosts.network.peers network.calico.bgp.mesh", peers).when(CALICO),
-    custom("peer_with_calico_rr cluster_id calico_rr_id calico_group_id", "hosts.network.routeReflector hosts.network.reflectorGroup", reflectors)
-        .when(CALICO)
-        .says("the hosts of `calico_rr` are the reflectors, tainted unless they are in `kube_node`"),
+    custom(
+        "peer_with_router peers",
+        "network.calico.bgp.peers hosts.network.peers network.calico.bgp.mesh",
+        peers,
+    )
+    .when(CALICO),
+    custom(
+        "peer_with_calico_rr cluster_id calico_rr_id calico_group_id",
+        "hosts.network.routeReflector hosts.network.reflectorGroup",
+        reflectors,
+    )
+    .when(CALICO)
+    .says("the hosts of `calico_rr` are the reflectors, tainted unless they are in `kube_node`"),
     node("calico_felix_prometheusmetricsenabled", "network.calico.felix.prometheusMetricsEnabled", Switch),
     node("calico_felix_prometheusmetricsport", "network.calico.felix.prometheusMetricsPort", Number),
-    node("calico_felix_prometheusgometricsenabled", "network.calico.felix.prometheusGoMetricsEnabled", Switch),
-    node("calico_felix_prometheusprocessmetricsenabled", "network.calico.felix.prometheusProcessMetricsEnabled", Switch),
+    node(
+        "calico_felix_prometheusgometricsenabled",
+        "network.calico.felix.prometheusGoMetricsEnabled",
+        Switch,
+    ),
+    node(
+        "calico_felix_prometheusprocessmetricsenabled",
+        "network.calico.felix.prometheusProcessMetricsEnabled",
+        Switch,
+    ),
     node("calico_felix_chaininsertmode", "network.calico.felix.chainInsertMode", Text),
     node("calico_felix_floating_ips", "network.calico.felix.floatingIPs", Text),
     node("calico_felix_mtu_iface_pattern", "network.calico.felix.mtuIfacePattern", Text),
@@ -88,17 +116,25 @@ pub(super) const RULES: &[Rule] = &[
     node("calico_node_memory_requests", "network.calico.resources.requests.memory", Text),
     node("calico_node_cpu_limit", "network.calico.resources.limits.cpu", Text),
     node("calico_node_memory_limit", "network.calico.resources.limits.memory", Text),
-    no_effect("calico_crds_* calicoctl_alternate_download_url calico_kubeconfig_wait_timeout", "the CRDs come with Calico's manifest"),
+    no_effect(
+        "calico_crds_* calicoctl_alternate_download_url calico_kubeconfig_wait_timeout",
+        "the CRDs come with Calico's manifest",
+    ),
     only_default("calico_* calicoctl_* typha_*", "").when(CALICO_OR_CANAL),
 ];
 
 fn encapsulation(mapper: &mut Mapper) {
-    let old_switch = mapper.get_as("ipip", Switch).map(|on| on.with(if on.value == true { "Always" } else { "Never" }));
+    let old_switch =
+        mapper.get_as("ipip", Switch).map(|on| on.with(if on.value == true { "Always" } else { "Never" }));
     let old = mapper.changed("ipip_mode").or(old_switch);
     if let Some(old) = &old {
         mapper.set("network.calico.vxlanMode", &old.with("Never"));
     }
-    for (setting, field) in [(old, "ipipMode"), (mapper.get("calico_ipip_mode"), "ipipMode"), (mapper.get("calico_vxlan_mode"), "vxlanMode")] {
+    for (setting, field) in [
+        (old, "ipipMode"),
+        (mapper.get("calico_ipip_mode"), "ipipMode"),
+        (mapper.get("calico_vxlan_mode"), "vxlanMode"),
+    ] {
         let Some(setting) = setting else { continue };
         let mode = match setting.text().to_lowercase().as_str() {
             "always" => "Always".to_owned(),
@@ -112,22 +148,33 @@ fn encapsulation(mapper: &mut Mapper) {
 
 fn dataplane(mapper: &mut Mapper) {
     if let Some(backend) = mapper.get("calico_iptables_backend") {
-        let known = ["Auto", "Legacy", "NFT"].into_iter().find(|known| known.eq_ignore_ascii_case(&backend.text()));
-        mapper.set("network.calico.iptablesBackend", &known.map_or(backend.clone(), |known| backend.with(known)));
+        let known =
+            ["Auto", "Legacy", "NFT"].into_iter().find(|known| known.eq_ignore_ascii_case(&backend.text()));
+        mapper.set(
+            "network.calico.iptablesBackend",
+            &known.map_or(backend.clone(), |known| backend.with(known)),
+        );
     }
     if let Some(mode) = mapper.get("calico_nftable_mode") {
-        mapper.set("network.calico.dataplane", &mode.with(if mode.value == "Enabled" { "nftables" } else { "iptables" }));
+        mapper.set(
+            "network.calico.dataplane",
+            &mode.with(if mode.value == "Enabled" { "nftables" } else { "iptables" }),
+        );
     }
 }
 
 fn peers(mapper: &mut Mapper) {
     let switches = mapper.by_member(&["peer_with_router"]);
-    let peering: Vec<_> = switches.into_iter().map(|on| mapper.convert(on?, Switch).filter(|on| on.value == true)).collect();
+    let peering: Vec<_> =
+        switches.into_iter().map(|on| mapper.convert(on?, Switch).filter(|on| on.value == true)).collect();
     let Some(on) = peering.iter().flatten().next() else { return };
     mapper.set("network.calico.bgp.mesh", &on.with(false));
     for (index, list) in mapper.each("peers").into_iter().filter(|(index, _)| peering[*index].is_some()) {
-        let Some(list) = mapper.convert(list, List).filter(|_| mapper.members[index].is_node) else { continue };
-        let (global, own): (Vec<_>, Vec<_>) = list.value.as_array().into_iter().flatten().partition(|peer| peer["scope"] == "global");
+        let Some(list) = mapper.convert(list, List).filter(|_| mapper.members[index].is_node) else {
+            continue;
+        };
+        let (global, own): (Vec<_>, Vec<_>) =
+            list.value.as_array().into_iter().flatten().partition(|peer| peer["scope"] == "global");
         mapper.extend("network.calico.bgp.peers", &list.with(global.into_iter().map(peer).collect::<Json>()));
         mapper.set_on_host(index, "network.peers", list.with(own.into_iter().map(peer).collect::<Json>()));
     }
@@ -145,11 +192,19 @@ fn peer(peer: &Json) -> Json {
 }
 
 fn reflectors(mapper: &mut Mapper) {
-    let [reflectors, workers] = ["calico_rr", "kube_node"].map(|group| mapper.engine.inventory.graph.members_of(group));
-    let Some(switch) = mapper.get_or_default("peer_with_calico_rr").filter(|_| !reflectors.is_empty() && mapper.is_on("peer_with_calico_rr")) else {
+    let [reflectors, workers] =
+        ["calico_rr", "kube_node"].map(|group| mapper.engine.inventory.graph.members_of(group));
+    let Some(switch) = mapper
+        .get_or_default("peer_with_calico_rr")
+        .filter(|_| !reflectors.is_empty() && mapper.is_on("peer_with_calico_rr"))
+    else {
         return;
     };
-    let (ids, groups, own_groups) = (mapper.by_member(&["cluster_id"]), mapper.by_member(&["calico_group_id"]), mapper.by_member(&["calico_rr_id"]));
+    let (ids, groups, own_groups) = (
+        mapper.by_member(&["cluster_id"]),
+        mapper.by_member(&["calico_group_id"]),
+        mapper.by_member(&["calico_rr_id"]),
+    );
     for index in 0..mapper.members.len() {
         let host = mapper.members[index].id;
         let is_reflector = reflectors.contains(&host);
@@ -169,7 +224,11 @@ fn reflectors(mapper: &mut Mapper) {
         }
         if !workers.contains(&host) && !mapper.members[index].is_control_plane {
             let next = mapper.draft.value["hosts"][index]["taints"].as_array().map_or(0, Vec::len);
-            mapper.set_on_host(index, &format!("taints.{next}"), switch.with("node-role.kubernetes.io/calico-rr:NoSchedule"));
+            mapper.set_on_host(
+                index,
+                &format!("taints.{next}"),
+                switch.with("node-role.kubernetes.io/calico-rr:NoSchedule"),
+            );
         }
     }
 }

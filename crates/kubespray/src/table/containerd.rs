@@ -75,15 +75,23 @@ pub(super) const RULES: &[Rule] = &[
 
 /// containerd 1.7 has the settings of both CRI plugins in one, with the snapshotter a level down.
 pub(super) fn adapt_to_version_one(mapper: &mut Mapper) {
-    let version = [mapper.overrides, &mapper.draft.value].iter().find_map(|spec| spec["containerd"]["version"].as_str());
+    let version = [mapper.overrides, &mapper.draft.value]
+        .iter()
+        .find_map(|spec| spec["containerd"]["version"].as_str());
     if !version.is_some_and(|version| version.trim_start_matches('v').starts_with("1.")) {
         return;
     }
-    let Some(Json::Object(plugins)) = mapper.draft.value.pointer_mut("/containerd/config/plugins") else { return };
+    let Some(Json::Object(plugins)) = mapper.draft.value.pointer_mut("/containerd/config/plugins") else {
+        return;
+    };
     let settings = [RUNTIME, IMAGES].map(|plugin| plugins.shift_remove(plugin));
     for (key, value) in settings.iter().flatten().filter_map(Json::as_object).flatten() {
         let section = if key == "snapshotter" { "containerd." } else { "" };
-        mapper.draft.set(&format!("containerd.config.plugins.\"io.containerd.grpc.v1.cri\".{section}{key}"), value.clone(), None);
+        mapper.draft.set(
+            &format!("containerd.config.plugins.\"io.containerd.grpc.v1.cri\".{section}{key}"),
+            value.clone(),
+            None,
+        );
     }
 }
 
@@ -95,7 +103,9 @@ fn runtimes(mapper: &mut Mapper) {
     let Some(list) = mapper.get_as("containerd_additional_runtimes", List) else { return };
     for runtime in items(&list) {
         // Kubespray has users write the booleans among the options as text.
-        let option = |(key, value): (&String, &Json)| (key.clone(), text_of(value).parse::<bool>().map_or(value.clone(), Json::from));
+        let option = |(key, value): (&String, &Json)| {
+            (key.clone(), text_of(value).parse::<bool>().map_or(value.clone(), Json::from))
+        };
         let options: Json = runtime["options"].as_object().into_iter().flatten().map(option).collect();
         let path = format!("{}.\"{}\"", runtime!(".containerd.runtimes"), text_of(&runtime["name"]));
         mapper.set(&path, &list.with(json!({"runtime_type": runtime["type"], "options": options})));
@@ -107,11 +117,14 @@ fn registries(mapper: &mut Mapper) {
     let mut set = |source: &Setting, name: &str, key: &str, value: Json| {
         let name = name.rsplit("://").next().unwrap_or(name).trim_end_matches('/');
         let name = if name == "registry-1.docker.io" { "docker.io" } else { name };
-        let registry = registries.entry(name.to_owned()).or_insert_with(|| source.with(json!({"name": name})));
+        let registry =
+            registries.entry(name.to_owned()).or_insert_with(|| source.with(json!({"name": name})));
         registry.value[key] = value;
     };
-    let mirrors_at = |urls: &Json| one_or_many(urls).into_iter().map(|url| json!({"url": url})).collect::<Json>();
-    let mut changed = |name: &str, kind| mapper.changed(name).and_then(|setting| mapper.convert(setting, kind));
+    let mirrors_at =
+        |urls: &Json| one_or_many(urls).into_iter().map(|url| json!({"url": url})).collect::<Json>();
+    let mut changed =
+        |name: &str, kind| mapper.changed(name).and_then(|setting| mapper.convert(setting, kind));
 
     let lists = ["containerd_registries_mirrors", "containerd_registry_auth"].map(|name| changed(name, List));
     let maps = ["containerd_registries", "containerd_insecure_registries"].map(|name| changed(name, Map));
@@ -119,11 +132,15 @@ fn registries(mapper: &mut Mapper) {
         if let Some(list) = mapper.get_as("docker_insecure_registries", List) {
             items(&list).for_each(|name| set(&list, &text_of(name), "insecure", true.into()));
         }
-        if let Some(list) = mapper.get_as("docker_registry_mirrors", List).filter(|list| !list.value[0].is_null()) {
+        if let Some(list) =
+            mapper.get_as("docker_registry_mirrors", List).filter(|list| !list.value[0].is_null())
+        {
             set(&list, "docker.io", "mirrors", mirrors_at(&list.value));
         }
     }
-    for (map, is_insecure) in maps.iter().zip([false, true]).filter_map(|(map, is_insecure)| Some((map.as_ref()?, is_insecure))) {
+    for (map, is_insecure) in
+        maps.iter().zip([false, true]).filter_map(|(map, is_insecure)| Some((map.as_ref()?, is_insecure)))
+    {
         for (name, urls) in map.value.as_object().into_iter().flatten() {
             let mirror = |url| json!({"url": url, "skipVerify": is_insecure});
             set(map, name, "mirrors", one_or_many(urls).into_iter().map(mirror).collect());
@@ -139,7 +156,8 @@ fn registries(mapper: &mut Mapper) {
     }
     if let Some(list) = &lists[1] {
         for login in items(list) {
-            let (username, password) = decode_login(&login["auth"]).unwrap_or_else(|| (text_of(&login["username"]), text_of(&login["password"])));
+            let (username, password) = decode_login(&login["auth"])
+                .unwrap_or_else(|| (text_of(&login["username"]), text_of(&login["password"])));
             set(list, &text_of(&login["registry"]), "username", username.into());
             set(list, &text_of(&login["registry"]), "password", password.into());
         }
@@ -151,7 +169,8 @@ fn registries(mapper: &mut Mapper) {
 
 fn decode_login(auth: &Json) -> Option<(String, String)> {
     use base64::Engine;
-    let text = String::from_utf8(base64::engine::general_purpose::STANDARD.decode(auth.as_str()?).ok()?).ok()?;
+    let text =
+        String::from_utf8(base64::engine::general_purpose::STANDARD.decode(auth.as_str()?).ok()?).ok()?;
     text.split_once(':').map(|(username, password)| (username.to_owned(), password.to_owned()))
 }
 
@@ -165,7 +184,9 @@ fn one_or_many(value: &Json) -> Vec<Json> {
 
 fn mirror(mirror: &Json) -> Json {
     let switch = |key: &str| Switch.convert(&mirror[key]).unwrap_or(false.into());
-    let header = |(name, value): (&String, &Json)| (name.clone(), one_or_many(value).iter().map(text_of).collect::<Vec<_>>().join(", "));
+    let header = |(name, value): (&String, &Json)| {
+        (name.clone(), one_or_many(value).iter().map(text_of).collect::<Vec<_>>().join(", "))
+    };
     json!({
         "url": mirror["host"],
         "capabilities": one_or_many(&mirror["capabilities"]),

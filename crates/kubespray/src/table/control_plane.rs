@@ -3,7 +3,8 @@
 use super::{Condition, Rule, custom, field, no_effect, noted, only_default, refused};
 use crate::mapping::Kind::{Flags, Gates, Joined, List, Lowercase, Seconds, Switch, Text};
 
-const OIDC: Condition = Condition { text: "`kube_oidc_auth`", holds: |mapper| mapper.is_on("kube_oidc_auth") };
+const OIDC: Condition =
+    Condition { text: "`kube_oidc_auth`", holds: |mapper| mapper.is_on("kube_oidc_auth") };
 
 /// The field for one flag of the API server.
 macro_rules! api_flag {
@@ -41,13 +42,22 @@ pub(super) const RULES: &[Rule] = &[
     field("kube_log_level", common_flag!("v", "kubelet.extraArgs.v"), Text).if_changed(),
     field("kube_profiling", common_flag!("profiling"), Switch).if_changed(),
     field("tls_min_version", common_flag!("tls-min-version", "kubelet.config.tlsMinVersion"), Text),
-    custom("tls_cipher_suites", common_flag!("tls-cipher-suites", "kubelet.config.tlsCipherSuites"), |mapper| {
-        let Some(suites) = mapper.get_as("tls_cipher_suites", List).filter(|suites| !suites.value[0].is_null()) else { return };
-        mapper.set("kubelet.config.tlsCipherSuites", &suites);
-        let joined = suites.with(Joined.convert(&suites.value));
-        common_flag!("tls-cipher-suites").split(' ').for_each(|path| mapper.set(path, &joined));
-    }),
-    field("kube_apiserver_enable_admission_plugins", "kubernetes.apiServer.enableAdmissionPlugins", List).if_changed(),
+    custom(
+        "tls_cipher_suites",
+        common_flag!("tls-cipher-suites", "kubelet.config.tlsCipherSuites"),
+        |mapper| {
+            let Some(suites) =
+                mapper.get_as("tls_cipher_suites", List).filter(|suites| !suites.value[0].is_null())
+            else {
+                return;
+            };
+            mapper.set("kubelet.config.tlsCipherSuites", &suites);
+            let joined = suites.with(Joined.convert(&suites.value));
+            common_flag!("tls-cipher-suites").split(' ').for_each(|path| mapper.set(path, &joined));
+        },
+    ),
+    field("kube_apiserver_enable_admission_plugins", "kubernetes.apiServer.enableAdmissionPlugins", List)
+        .if_changed(),
     field("kube_apiserver_disable_admission_plugins", "kubernetes.apiServer.disableAdmissionPlugins", List),
     field("kube_apiserver_node_port_range", "kubernetes.apiServer.nodePortRange", Text),
     field("kube_api_anonymous_auth", api_flag!("anonymous-auth"), Switch).if_changed(),
@@ -55,37 +65,89 @@ pub(super) const RULES: &[Rule] = &[
     field("kube_api_runtime_config", api_flag!("runtime-config"), Joined).if_changed(),
     field("kube_apiserver_bind_address", api_flag!("bind-address"), Text).if_changed(),
     field("kube_apiserver_request_timeout", api_flag!("request-timeout"), Text).if_changed(),
-    field("kube_apiserver_etcd_compaction_interval", api_flag!("etcd-compaction-interval"), Text).if_changed(),
+    field("kube_apiserver_etcd_compaction_interval", api_flag!("etcd-compaction-interval"), Text)
+        .if_changed(),
     field("kube_apiserver_service_account_lookup", api_flag!("service-account-lookup"), Switch).if_changed(),
-    field("kube_apiserver_pod_eviction_not_ready_timeout_seconds", api_flag!("default-not-ready-toleration-seconds"), Text).if_changed(),
-    field("kube_apiserver_pod_eviction_unreachable_timeout_seconds", api_flag!("default-unreachable-toleration-seconds"), Text).if_changed(),
-    field("kubelet_preferred_address_types", api_flag!("kubelet-preferred-address-types"), Joined).if_changed(),
+    field(
+        "kube_apiserver_pod_eviction_not_ready_timeout_seconds",
+        api_flag!("default-not-ready-toleration-seconds"),
+        Text,
+    )
+    .if_changed(),
+    field(
+        "kube_apiserver_pod_eviction_unreachable_timeout_seconds",
+        api_flag!("default-unreachable-toleration-seconds"),
+        Text,
+    )
+    .if_changed(),
+    field("kubelet_preferred_address_types", api_flag!("kubelet-preferred-address-types"), Joined)
+        .if_changed(),
     field("event_ttl_duration", api_flag!("event-ttl"), Text).if_changed(),
     field("kube_oidc_url", api_flag!("oidc-issuer-url"), Text).when(OIDC),
     field("kube_oidc_client_id", api_flag!("oidc-client-id"), Text).when(OIDC),
-    field("kube_oidc_ca_file", api_flag!("oidc-ca-file"), Text).when(OIDC).says("the file must be on the control planes"),
+    field("kube_oidc_ca_file", api_flag!("oidc-ca-file"), Text)
+        .when(OIDC)
+        .says("the file must be on the control planes"),
     field("kube_oidc_username_claim", api_flag!("oidc-username-claim"), Text).when(OIDC),
     field("kube_oidc_username_prefix", api_flag!("oidc-username-prefix"), Text).when(OIDC),
     field("kube_oidc_groups_claim", api_flag!("oidc-groups-claim"), Text).when(OIDC),
     field("kube_oidc_groups_prefix", api_flag!("oidc-groups-prefix"), Text).when(OIDC),
-    only_default("kube_oidc_ca_cert", "put the file on the control planes, and name it in `kube_oidc_ca_file`").when(OIDC),
+    only_default(
+        "kube_oidc_ca_cert",
+        "put the file on the control planes, and name it in `kube_oidc_ca_file`",
+    )
+    .when(OIDC),
     custom("kube_oidc_auth", api_flag!("oidc-*"), |_| {}),
-    field("kube_controller_node_monitor_grace_period", controller_flag!("node-monitor-grace-period"), Text).if_changed(),
+    field("kube_controller_node_monitor_grace_period", controller_flag!("node-monitor-grace-period"), Text)
+        .if_changed(),
     field("kube_controller_node_monitor_period", controller_flag!("node-monitor-period"), Text).if_changed(),
-    field("kube_controller_terminated_pod_gc_threshold", controller_flag!("terminated-pod-gc-threshold"), Text).if_changed(),
+    field(
+        "kube_controller_terminated_pod_gc_threshold",
+        controller_flag!("terminated-pod-gc-threshold"),
+        Text,
+    )
+    .if_changed(),
     field("kube_controller_manager_bind_address", controller_flag!("bind-address"), Text).if_changed(),
-    field("kube_controller_manager_leader_elect_lease_duration", controller_flag!("leader-elect-lease-duration"), Text).if_changed(),
-    field("kube_controller_manager_leader_elect_renew_deadline", controller_flag!("leader-elect-renew-deadline"), Text).if_changed(),
+    field(
+        "kube_controller_manager_leader_elect_lease_duration",
+        controller_flag!("leader-elect-lease-duration"),
+        Text,
+    )
+    .if_changed(),
+    field(
+        "kube_controller_manager_leader_elect_renew_deadline",
+        controller_flag!("leader-elect-renew-deadline"),
+        Text,
+    )
+    .if_changed(),
     field("kube_scheduler_bind_address", scheduler_flag!("bind-address"), Text).if_changed(),
-    field("kube_scheduler_leader_elect_lease_duration", scheduler_flag!("leader-elect-lease-duration"), Text).if_changed(),
-    field("kube_scheduler_leader_elect_renew_deadline", scheduler_flag!("leader-elect-renew-deadline"), Text).if_changed(),
-    field("apiserver_custom_flags kube_kubeadm_apiserver_extra_args", "kubernetes.apiServer.extraArgs", Flags),
-    field("controller_mgr_custom_flags kube_kubeadm_controller_extra_args", "kubernetes.controllerManager.extraArgs", Flags),
-    field("scheduler_custom_flags kube_kubeadm_scheduler_extra_args", "kubernetes.scheduler.extraArgs", Flags),
-    field("auto_renew_certificates", "certificates.autoRenew", Switch).says("unset, hosts renew their certificates"),
+    field("kube_scheduler_leader_elect_lease_duration", scheduler_flag!("leader-elect-lease-duration"), Text)
+        .if_changed(),
+    field("kube_scheduler_leader_elect_renew_deadline", scheduler_flag!("leader-elect-renew-deadline"), Text)
+        .if_changed(),
+    field(
+        "apiserver_custom_flags kube_kubeadm_apiserver_extra_args",
+        "kubernetes.apiServer.extraArgs",
+        Flags,
+    ),
+    field(
+        "controller_mgr_custom_flags kube_kubeadm_controller_extra_args",
+        "kubernetes.controllerManager.extraArgs",
+        Flags,
+    ),
+    field(
+        "scheduler_custom_flags kube_kubeadm_scheduler_extra_args",
+        "kubernetes.scheduler.extraArgs",
+        Flags,
+    ),
+    field("auto_renew_certificates", "certificates.autoRenew", Switch)
+        .says("unset, hosts renew their certificates"),
     custom("kube_cert_validity_period", "certificates.validityDays", |mapper| {
         if let Some(period) = mapper.get_as("kube_cert_validity_period", Seconds) {
-            mapper.set("certificates.validityDays", &period.with(period.value.as_u64().map(|seconds| seconds / 86_400)));
+            mapper.set(
+                "certificates.validityDays",
+                &period.with(period.value.as_u64().map(|seconds| seconds / 86_400)),
+            );
         }
     }),
     custom("authorization_modes", api_flag!("authorization-mode"), |mapper| {
@@ -96,9 +158,18 @@ pub(super) const RULES: &[Rule] = &[
         }
     })
     .says("always Node and RBAC, and any other mode is refused"),
-    noted("auto_renew_certificates_systemd_calendar", "a certificate is renewed when a third of its life is left"),
-    no_effect("kube_encrypt_secret_data kube_encrypt_token", "Secrets are always encrypted, under a key that only the control planes hold"),
-    noted("kubeconfig_localhost kubeconfig_localhost_ansible_host artifacts_dir", "`keelson kubeconfig` writes the credentials"),
+    noted(
+        "auto_renew_certificates_systemd_calendar",
+        "a certificate is renewed when a third of its life is left",
+    ),
+    no_effect(
+        "kube_encrypt_secret_data kube_encrypt_token",
+        "Secrets are always encrypted, under a key that only the control planes hold",
+    ),
+    noted(
+        "kubeconfig_localhost kubeconfig_localhost_ansible_host artifacts_dir",
+        "`keelson kubeconfig` writes the credentials",
+    ),
     noted("kubectl_localhost", "Keelson installs nothing on the operator's machine"),
     noted("kube_controller_pod_eviction_timeout", "Kubernetes has dropped the flag"),
     no_effect(
@@ -113,8 +184,14 @@ pub(super) const RULES: &[Rule] = &[
     ),
     only_default("kubeadm_patches kubeadm_feature_gates kubeadm_*_phases_skip", "Keelson uses no kubeadm"),
     only_default("cert_management kube_external_ca_mode", "Keelson makes the cluster's authorities itself"),
-    refused("kubernetes_audit kubernetes_audit_webhook", "put a policy on the control planes, and name it in `kube_kubeadm_apiserver_extra_args`"),
-    refused("kube_basic_auth podsecuritypolicy_enabled dynamic_kubelet_configuration", "Kubernetes has removed it"),
+    refused(
+        "kubernetes_audit kubernetes_audit_webhook",
+        "put a policy on the control planes, and name it in `kube_kubeadm_apiserver_extra_args`",
+    ),
+    refused(
+        "kube_basic_auth podsecuritypolicy_enabled dynamic_kubelet_configuration",
+        "Kubernetes has removed it",
+    ),
     refused(
         "kube_webhook_token_auth kube_webhook_authorization kube_apiserver_admission_control_config_file kube_pod_security_use_default \
          kube_apiserver_use_authentication_config_file kube_apiserver_use_authorization_config_file kube_apiserver_tracing",

@@ -121,7 +121,9 @@ fn version(mapper: &mut Mapper, name: &str, path: &str, oldest: Version) {
         return;
     }
     match mapper.get(name) {
-        Some(given) if given.is_shipped && !given.text().parse().is_ok_and(|version: Version| version >= oldest) => {
+        Some(given)
+            if given.is_shipped && !given.text().parse().is_ok_and(|version: Version| version >= oldest) =>
+        {
             mapper.note(&given, format!("`{name}` is the default of an old Kubespray, so Keelson's is used"));
         }
         Some(given) => mapper.set(path, &given),
@@ -132,7 +134,8 @@ fn version(mapper: &mut Mapper, name: &str, path: &str, oldest: Version) {
 fn mode(mapper: &mut Mapper) {
     let Some(once) = mapper.get_as("download_run_once", Switch) else { return };
     let delegate = mapper.changed("download_delegate");
-    let is_local = mapper.is_on("download_localhost") || delegate.as_ref().is_some_and(|host| host.value == "localhost");
+    let is_local =
+        mapper.is_on("download_localhost") || delegate.as_ref().is_some_and(|host| host.value == "localhost");
     let mode = match (once.value == true, is_local) {
         (false, _) => "hosts",
         (true, true) => "operator",
@@ -141,7 +144,8 @@ fn mode(mapper: &mut Mapper) {
     mapper.set("artifacts.mode", &once.with(mode));
     if let Some(delegate) = delegate.filter(|_| mode == "delegate") {
         let index = mapper.members.iter().position(|member| **mapper.host_name(member.id) == delegate.text());
-        let name = index.map_or(delegate.value.clone(), |index| mapper.draft.value["hosts"][index]["name"].clone());
+        let name =
+            index.map_or(delegate.value.clone(), |index| mapper.draft.value["hosts"][index]["name"].clone());
         mapper.set("artifacts.delegate", &delegate.with(name));
     }
 }
@@ -153,15 +157,29 @@ fn files(mapper: &mut Mapper) {
         let url_name = format!("{prefix}_download_url");
         if let Some(url) = mapper.changed(&url_name) {
             // A version that a template put there follows the spec's, which --set or Keelson's default may change.
-            let is_spelt_out = mapper.definitions(&url_name).iter().any(|(_, url)| text_of(&url.node.to_json()).contains(bare_version));
-            let address = if is_spelt_out { url.text() } else { url.text().replace(bare_version, "{version}") };
+            let is_spelt_out = mapper
+                .definitions(&url_name)
+                .iter()
+                .any(|(_, url)| text_of(&url.node.to_json()).contains(bare_version));
+            let address =
+                if is_spelt_out { url.text() } else { url.text().replace(bare_version, "{version}") };
             mapper.set(&format!("artifacts.files.{file}.url"), &url.with(address));
         }
         let path = format!("artifacts.files.{file}.sha256");
         for table in ["checksums", "binary_checksums", "archive_checksums"] {
-            let Some(table) = mapper.changed(&format!("{prefix}_{table}")).filter(|_| mapper.is_defined(version_name)) else { continue };
-            let sum = |arch: &str| [version.as_str(), bare_version].iter().find_map(|version| table.value[arch].get(version)).cloned();
-            let sums: Json = ["amd64", "arm64"].into_iter().filter_map(|arch| Some((arch, sum(arch)?))).collect();
+            let Some(table) =
+                mapper.changed(&format!("{prefix}_{table}")).filter(|_| mapper.is_defined(version_name))
+            else {
+                continue;
+            };
+            let sum = |arch: &str| {
+                [version.as_str(), bare_version]
+                    .iter()
+                    .find_map(|version| table.value[arch].get(version))
+                    .cloned()
+            };
+            let sums: Json =
+                ["amd64", "arm64"].into_iter().filter_map(|arch| Some((arch, sum(arch)?))).collect();
             mapper.set(&path, &table.with(sums));
         }
         for kind in ["binary", "archive"] {
@@ -173,15 +191,22 @@ fn files(mapper: &mut Mapper) {
 }
 
 fn image_repos(mapper: &mut Mapper) {
-    for (name, upstream) in [("kube", "registry.k8s.io"), ("docker", "docker.io"), ("quay", "quay.io"), ("github", "ghcr.io")] {
+    for (name, upstream) in
+        [("kube", "registry.k8s.io"), ("docker", "docker.io"), ("quay", "quay.io"), ("github", "ghcr.io")]
+    {
         // Judged by its value, since the shipped `kube_image_repo` follows a changed `gcr_image_repo`.
         let name = format!("{name}_image_repo");
-        let Some(repo) = mapper.get(&name).filter(|repo| !known::is_shipped(&name, &repo.value)) else { continue };
+        let Some(repo) = mapper.get(&name).filter(|repo| !known::is_shipped(&name, &repo.value)) else {
+            continue;
+        };
         mapper.set(&format!("artifacts.imageRepos.\"{upstream}\""), &repo);
         // A mirror filled for Kubespray has Flannel under its Docker Hub name.
         if upstream == "docker.io" && ["flannel", "canal"].contains(&plugin(mapper).as_str()) {
             for image in ["flannel", "flannel-cni-plugin"] {
-                mapper.set(&format!("artifacts.imageOverrides.{image}.repo"), &repo.with(format!("{}/flannel/{image}", repo.text())));
+                mapper.set(
+                    &format!("artifacts.imageOverrides.{image}.repo"),
+                    &repo.with(format!("{}/flannel/{image}", repo.text())),
+                );
             }
         }
     }
@@ -191,7 +216,10 @@ fn images(mapper: &mut Mapper) {
     for (prefix, image) in IMAGES {
         for (suffix, field) in [("image_repo", "repo"), ("image_tag", "tag"), ("digest_checksum", "digest")] {
             if let Some(setting) = mapper.changed(&format!("{prefix}_{suffix}")) {
-                mapper.set(&format!("artifacts.imageOverrides.\"{image}\".{field}"), &setting.with(setting.text()));
+                mapper.set(
+                    &format!("artifacts.imageOverrides.\"{image}\".{field}"),
+                    &setting.with(setting.text()),
+                );
             }
         }
     }
@@ -210,7 +238,13 @@ fn own_downloads(mapper: &mut Mapper) {
         for (name, entry) in entries {
             if !known::is_shipped(&format!("downloads.{name}"), &entry.value.to_json()) {
                 let place = keelson_problem::Place { line: entry.key.line, ..whole.place.clone() };
-                let part = Definition { name: whole.name.clone(), node: entry.value.clone(), place, owner: whole.owner.clone(), ..*whole };
+                let part = Definition {
+                    name: whole.name.clone(),
+                    node: entry.value.clone(),
+                    place,
+                    owner: whole.owner.clone(),
+                    ..*whole
+                };
                 if let (Some(entry), _) = mapper.evaluate(host, &Arc::new(part)) {
                     own_download(mapper, name, &entry);
                 }
@@ -226,11 +260,20 @@ fn own_download(mapper: &mut Mapper, name: &str, setting: &Setting) {
     if !is_on("enabled") {
         return;
     }
-    if FILES.iter().chain(&[("kubeadm", "", "")]).any(|(prefix, ..)| *prefix == name) || IMAGES.iter().any(|(prefix, _)| *prefix == name) {
-        return mapper.refuse(setting, &format!("change `{name}` with its own variables, such as `{name}_download_url` or `{name}_image_repo`"));
+    if FILES.iter().chain(&[("kubeadm", "", "")]).any(|(prefix, ..)| *prefix == name)
+        || IMAGES.iter().any(|(prefix, _)| *prefix == name)
+    {
+        return mapper.refuse(
+            setting,
+            &format!(
+                "change `{name}` with its own variables, such as `{name}_download_url` or `{name}_image_repo`"
+            ),
+        );
     }
     let mut download = match is_on("container") {
-        true => json!({"image": text("repo").map(|repo| format!("{repo}:{}", text("tag").unwrap_or("latest".into())))}),
+        true => {
+            json!({"image": text("repo").map(|repo| format!("{repo}:{}", text("tag").unwrap_or("latest".into())))})
+        }
         false => {
             // YAML has already read an unquoted 0755 as octal.
             let mode = entry["mode"].as_u64().map(|bits| format!("{bits:04o}")).or(text("mode"));
@@ -248,7 +291,8 @@ fn own_download(mapper: &mut Mapper, name: &str, setting: &Setting) {
         });
         let wanted: indexmap::IndexSet<_> = groups.flat_map(|name| graph.members_of(&name)).collect();
         let members = mapper.members.iter().enumerate().filter(|(_, member)| wanted.contains(&member.id));
-        let names: Vec<_> = members.map(|(index, _)| mapper.draft.value["hosts"][index]["name"].clone()).collect();
+        let names: Vec<_> =
+            members.map(|(index, _)| mapper.draft.value["hosts"][index]["name"].clone()).collect();
         if names.is_empty() {
             return;
         }

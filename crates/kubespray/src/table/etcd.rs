@@ -24,27 +24,44 @@ pub(super) const RULES: &[Rule] = &[
     field("etcd_tls_cipher_suites", "etcd.extraArgs.cipher-suites", Joined),
     custom("etcd_metrics_port", "etcd.extraArgs.listen-metrics-urls", |mapper| {
         if let Some(port) = mapper.get_as("etcd_metrics_port", Number) {
-            mapper.set("etcd.extraArgs.listen-metrics-urls", &port.with(format!("http://0.0.0.0:{}", port.value)));
+            mapper.set(
+                "etcd.extraArgs.listen-metrics-urls",
+                &port.with(format!("http://0.0.0.0:{}", port.value)),
+            );
         }
     })
     .says("on all of the host's addresses"),
     flag("etcd_listen_metrics_urls", "etcd.extraArgs.listen-metrics-urls"),
     custom("etcd_extra_vars", "etcd.extraArgs", |mapper| {
         let Some(variables) = mapper.get_as("etcd_extra_vars", Flags) else { return };
-        let flag = |(name, value): (&String, &Json)| (name.trim_start_matches("ETCD_").to_lowercase().replace('_', "-"), value.clone());
+        let flag = |(name, value): (&String, &Json)| {
+            (name.trim_start_matches("ETCD_").to_lowercase().replace('_', "-"), value.clone())
+        };
         let flags: Json = variables.value.as_object().into_iter().flatten().map(flag).collect();
         mapper.set("etcd.extraArgs", &variables.with(flags));
     })
     .says("`ETCD_SOME_NAME` becomes `some-name`"),
     custom("etcd_backup_prefix", "etcd.snapshots.folder", |mapper| {
         if let Some(prefix) = mapper.changed("etcd_backup_prefix") {
-            mapper.set("etcd.snapshots.folder", &prefix.with(format!("{}/keelson", prefix.text().trim_end_matches('/'))));
+            mapper.set(
+                "etcd.snapshots.folder",
+                &prefix.with(format!("{}/keelson", prefix.text().trim_end_matches('/'))),
+            );
         }
     }),
     field("etcd_backup_retention_count", "etcd.snapshots.keep", Number).if_changed(),
-    no_effect("etcd_deployment_type etcd_kubeadm_enabled etcd_image_* etcd_digest_checksum", "etcd is always a systemd unit"),
-    noted("etcd_memory_limit etcd_cpu_limit etcd_blkio_weight", "it limits etcd's container, and etcd runs in none"),
-    no_effect("etcd_retries force_etcd_cert_refresh force_etcd3 etcd_multiaccess", "they steer Kubespray's own tasks"),
+    no_effect(
+        "etcd_deployment_type etcd_kubeadm_enabled etcd_image_* etcd_digest_checksum",
+        "etcd is always a systemd unit",
+    ),
+    noted(
+        "etcd_memory_limit etcd_cpu_limit etcd_blkio_weight",
+        "it limits etcd's container, and etcd runs in none",
+    ),
+    no_effect(
+        "etcd_retries force_etcd_cert_refresh force_etcd3 etcd_multiaccess",
+        "they steer Kubespray's own tasks",
+    ),
     refused("etcd_events_cluster_enabled etcd_events_cluster_setup", "events share the one etcd cluster"),
     no_effect("etcd_events_*", "they belong to the events cluster"),
 ];

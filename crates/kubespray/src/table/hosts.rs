@@ -19,23 +19,38 @@ pub(super) const RULES: &[Rule] = &[
         password(mapper, &["ansible_password", "ansible_ssh_pass", "ansible_ssh_password"], "ssh.password");
     }),
     custom("ansible_become_password ansible_become_pass ansible_sudo_pass", "ssh.sudoPassword", |mapper| {
-        password(mapper, &["ansible_become_password", "ansible_become_pass", "ansible_sudo_pass"], "ssh.sudoPassword");
+        password(
+            mapper,
+            &["ansible_become_password", "ansible_become_pass", "ansible_sudo_pass"],
+            "ssh.sudoPassword",
+        );
     }),
     custom("ansible_private_key_file ansible_ssh_private_key_file", "ssh.privateKey", private_key),
     custom("ansible_ssh_args ansible_ssh_common_args ansible_ssh_extra_args", "ssh.args ssh.jump", arguments)
         .says("without `ansible_ssh_common_args`, a host or group named `bastion` is the jump host"),
     custom("ansible_host_key_checking ansible_ssh_host_key_checking", "ssh.hostKeyChecking", |mapper| {
-        for_each(mapper, &["ansible_host_key_checking", "ansible_ssh_host_key_checking"], |mapper, index, setting| {
-            if let Some(setting) = mapper.convert(setting, Kind::Switch).filter(|setting| setting.value == false) {
-                mapper.set_on_host(index, "ssh.hostKeyChecking", setting.with("off"));
-            }
-        });
+        for_each(
+            mapper,
+            &["ansible_host_key_checking", "ansible_ssh_host_key_checking"],
+            |mapper, index, setting| {
+                if let Some(setting) =
+                    mapper.convert(setting, Kind::Switch).filter(|setting| setting.value == false)
+                {
+                    mapper.set_on_host(index, "ssh.hostKeyChecking", setting.with("off"));
+                }
+            },
+        );
     })
-    .says("Kubespray's `ansible.cfg` checks no host key; Keelson records a new one and refuses a changed one"),
-    custom("ansible_connection", "hosts.ssh.host", connection).says("`local` becomes SSH to localhost; only it and the SSH kinds are taken"),
+    .says(
+        "Kubespray's `ansible.cfg` checks no host key; Keelson records a new one and refuses a changed one",
+    ),
+    custom("ansible_connection", "hosts.ssh.host", connection)
+        .says("`local` becomes SSH to localhost; only it and the SSH kinds are taken"),
     custom("ansible_become_method ansible_become_user", "ssh", |mapper| {
         for (name, only) in [("ansible_become_method", "sudo"), ("ansible_become_user", "root")] {
-            for setting in mapper.distinct(name).iter().filter(|setting| setting.text().rsplit('.').next() != Some(only)) {
+            for setting in
+                mapper.distinct(name).iter().filter(|setting| setting.text().rsplit('.').next() != Some(only))
+            {
                 mapper.refuse(setting, "Keelson becomes root with sudo");
             }
         }
@@ -54,19 +69,28 @@ fn for_each(mapper: &mut Mapper, names: &[&str], map: impl Fn(&mut Mapper, usize
 /// Spaces at a password's ends are part of it, though the newline of a vaulted `echo` is not.
 fn password(mapper: &mut Mapper, names: &[&str], field: &str) {
     for_each(mapper, names, |mapper, index, setting| {
-        let text = setting.value.as_str().map_or_else(|| setting.text(), |text| text.trim_end_matches(['\r', '\n']).to_owned());
+        let text = setting
+            .value
+            .as_str()
+            .map_or_else(|| setting.text(), |text| text.trim_end_matches(['\r', '\n']).to_owned());
         mapper.set_on_host(index, field, setting.with(text));
     });
 }
 
 fn labels(mapper: &mut Mapper) {
     for_each(mapper, &["node_labels"], |mapper, index, setting| {
-        let pair = |item: &Json| item.as_str()?.split_once('=').map(|(key, value)| (key.to_owned(), Json::from(value)));
+        let pair = |item: &Json| {
+            item.as_str()?.split_once('=').map(|(key, value)| (key.to_owned(), Json::from(value)))
+        };
         let from_pairs = || Kind::List.convert(&setting.value)?.as_array()?.iter().map(pair).collect();
         match Kind::Map.convert(&setting.value).or_else(from_pairs) {
             Some(Json::Object(labels)) => {
                 // Kubespray passes labels through Jinja, which writes a boolean with a capital.
-                let text = |value: &Json| value.as_bool().map_or_else(|| text_of(value), |on| if on { "True" } else { "False" }.into());
+                let text = |value: &Json| {
+                    value
+                        .as_bool()
+                        .map_or_else(|| text_of(value), |on| if on { "True" } else { "False" }.into())
+                };
                 let labels: Json = labels.iter().map(|(key, value)| (key.clone(), text(value))).collect();
                 mapper.set_on_host(index, "labels", setting.with(labels));
             }
@@ -79,7 +103,9 @@ fn taints(mapper: &mut Mapper) {
     for_each(mapper, &["node_taints"], |mapper, index, setting| {
         let Some(setting) = mapper.convert(setting, Kind::List) else { return };
         let taint = |item: &Json| match item {
-            Json::Object(_) => format!("{}={}:{}", text_of(&item["key"]), text_of(&item["value"]), text_of(&item["effect"])),
+            Json::Object(_) => {
+                format!("{}={}:{}", text_of(&item["key"]), text_of(&item["value"]), text_of(&item["effect"]))
+            }
             text => text_of(text),
         };
         let taints: Json = setting.value.as_array().into_iter().flatten().map(taint).collect();
@@ -89,15 +115,20 @@ fn taints(mapper: &mut Mapper) {
 
 fn private_key(mapper: &mut Mapper) {
     let folder = std::env::current_dir().unwrap_or_default();
-    for_each(mapper, &["ansible_private_key_file", "ansible_ssh_private_key_file"], |mapper, index, setting| {
-        let path = setting.text();
-        let path = if path.starts_with('~') { path } else { folder.join(path).display().to_string() };
-        mapper.set_on_host(index, "ssh.privateKey", setting.with(path));
-    });
+    for_each(
+        mapper,
+        &["ansible_private_key_file", "ansible_ssh_private_key_file"],
+        |mapper, index, setting| {
+            let path = setting.text();
+            let path = if path.starts_with('~') { path } else { folder.join(path).display().to_string() };
+            mapper.set_on_host(index, "ssh.privateKey", setting.with(path));
+        },
+    );
 }
 
 fn arguments(mapper: &mut Mapper) {
-    let [plain, common, extra] = ["ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"].map(|name| mapper.by_member(&[name]));
+    let [plain, common, extra] = ["ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"]
+        .map(|name| mapper.by_member(&[name]));
     let bastion = bastion(mapper);
     for index in 0..mapper.members.len() {
         let mut words = Vec::new();
@@ -108,7 +139,9 @@ fn arguments(mapper: &mut Mapper) {
             }
             mapper.set_on_host(index, "ssh.args", setting.with(words.clone()));
         }
-        if let Some((_, jump)) = bastion.as_ref().filter(|(host, _)| common[index].is_none() && *host != mapper.members[index].id) {
+        if let Some((_, jump)) =
+            bastion.as_ref().filter(|(host, _)| common[index].is_none() && *host != mapper.members[index].id)
+        {
             mapper.set_on_host(index, "ssh.jump", jump.clone());
         }
     }
@@ -118,7 +151,8 @@ fn arguments(mapper: &mut Mapper) {
 fn bastion(mapper: &mut Mapper) -> Option<(usize, Setting)> {
     let engine = mapper.engine.clone();
     let graph = &engine.inventory.graph;
-    let host = graph.hosts.get_index_of("bastion").or_else(|| graph.members_of("bastion").first().copied())?;
+    let host =
+        graph.hosts.get_index_of("bastion").or_else(|| graph.members_of("bastion").first().copied())?;
     let mut is_secret = false;
     let mut last_of = |names: [&str; 2]| {
         let definition = names.into_iter().rev().find_map(|name| engine.inventory.winner(host, name))?;
@@ -126,21 +160,28 @@ fn bastion(mapper: &mut Mapper) -> Option<(usize, Setting)> {
         is_secret |= setting.is_secret;
         Some(setting.text())
     };
-    let address = last_of(["ansible_host", "ansible_ssh_host"]).unwrap_or_else(|| graph.host_name(host).to_string());
+    let address =
+        last_of(["ansible_host", "ansible_ssh_host"]).unwrap_or_else(|| graph.host_name(host).to_string());
     let address = if address.contains(':') { format!("[{address}]") } else { address };
     let user = last_of(["ansible_user", "ansible_ssh_user"]).map(|user| user + "@").unwrap_or_default();
-    let port = last_of(["ansible_port", "ansible_ssh_port"]).map(|port| format!(":{port}")).unwrap_or_default();
+    let port =
+        last_of(["ansible_port", "ansible_ssh_port"]).map(|port| format!(":{port}")).unwrap_or_default();
     let (value, place) = (format!("{user}{address}{port}").into(), graph.hosts[host].place.clone());
     Some((host, Setting { name: "bastion".into(), value, place, is_secret, is_shipped: false }))
 }
 
 fn connection(mapper: &mut Mapper) {
-    for_each(mapper, &["ansible_connection"], |mapper, index, setting| match setting.text().rsplit('.').next() {
-        Some("ssh" | "smart" | "paramiko" | "paramiko_ssh") => {}
-        Some("local") => {
-            mapper.note(&setting, "Keelson reaches a host with `ansible_connection: local` by SSH to localhost");
-            mapper.set_on_host(index, "ssh.host", setting.with("localhost"));
+    for_each(mapper, &["ansible_connection"], |mapper, index, setting| {
+        match setting.text().rsplit('.').next() {
+            Some("ssh" | "smart" | "paramiko" | "paramiko_ssh") => {}
+            Some("local") => {
+                mapper.note(
+                    &setting,
+                    "Keelson reaches a host with `ansible_connection: local` by SSH to localhost",
+                );
+                mapper.set_on_host(index, "ssh.host", setting.with("localhost"));
+            }
+            _ => mapper.refuse(&setting, "Keelson reaches hosts by SSH"),
         }
-        _ => mapper.refuse(&setting, "Keelson reaches hosts by SSH"),
     });
 }

@@ -86,9 +86,15 @@ fn for_hosts(mapper: &mut Mapper, name: &str, control_planes: bool, path: &str, 
 fn reserved(mapper: &mut Mapper) {
     for (scope, field) in [("kube", "kubeReserved"), ("system", "systemReserved")] {
         let switches = mapper.each(&format!("{scope}_reserved"));
-        let switches: Vec<_> = switches.into_iter().filter(|(_, switch)| Switch.convert(&switch.value) == Some(true.into())).collect();
+        let switches: Vec<_> = switches
+            .into_iter()
+            .filter(|(_, switch)| Switch.convert(&switch.value) == Some(true.into()))
+            .collect();
         for resource in ["cpu", "memory", "ephemeral_storage", "pid"] {
-            let (name, path) = (format!("{scope}_{resource}_reserved"), format!("kubelet.{field}.{}", resource.replace('_', "-")));
+            let (name, path) = (
+                format!("{scope}_{resource}_reserved"),
+                format!("kubelet.{field}.{}", resource.replace('_', "-")),
+            );
             if let Some(default) = mapper.default_of(&name).filter(|_| !switches.is_empty()) {
                 let given = mapper.by_member(&[&name]);
                 for (index, switch) in switches.iter().filter(|(index, _)| given[*index].is_none()) {
@@ -106,7 +112,9 @@ fn enforcement(mapper: &mut Mapper) {
     for (index, setting) in mapper.each("kubelet_enforce_node_allocatable") {
         match mapper.convert(setting, List) {
             Some(list) if list.value == json!(["pods"]) || list.value == json!([]) => {}
-            Some(list) if list.value == json!(["none"]) => mapper.set_on_host(index, "kubelet.config.enforceNodeAllocatable", list),
+            Some(list) if list.value == json!(["none"]) => {
+                mapper.set_on_host(index, "kubelet.config.enforceNodeAllocatable", list)
+            }
             Some(list) => mapper.refuse(&list, "only `pods` is enforced"),
             None => {}
         }

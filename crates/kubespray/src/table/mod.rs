@@ -138,8 +138,10 @@ fn patterns() -> impl Iterator<Item = (&'static str, &'static Rule)> {
     rules().flat_map(|rule| rule.names.split(' ').map(move |name| (name, rule)))
 }
 
-static BY_NAME: LazyLock<HashMap<&str, &Rule>> = LazyLock::new(|| patterns().filter(|(name, _)| !name.contains('*')).collect());
-static BY_PATTERN: LazyLock<Vec<(&str, &Rule)>> = LazyLock::new(|| patterns().filter(|(name, _)| name.contains('*')).collect());
+static BY_NAME: LazyLock<HashMap<&str, &Rule>> =
+    LazyLock::new(|| patterns().filter(|(name, _)| !name.contains('*')).collect());
+static BY_PATTERN: LazyLock<Vec<(&str, &Rule)>> =
+    LazyLock::new(|| patterns().filter(|(name, _)| name.contains('*')).collect());
 
 /// The variables that rules name in full.
 pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
@@ -153,7 +155,10 @@ pub(crate) fn is_named(name: &str) -> bool {
 /// The rule that names the variable in full, or else the one with the longest pattern that fits.
 pub(crate) fn rule_for(name: &str) -> Option<&'static Rule> {
     let fitting = BY_PATTERN.iter().filter(|(pattern, _)| matches(pattern, name));
-    BY_NAME.get(name).copied().or_else(|| fitting.max_by_key(|(pattern, _)| pattern.len()).map(|(_, rule)| *rule))
+    BY_NAME
+        .get(name)
+        .copied()
+        .or_else(|| fitting.max_by_key(|(pattern, _)| pattern.len()).map(|(_, rule)| *rule))
 }
 
 pub(crate) fn matches(pattern: &str, name: &str) -> bool {

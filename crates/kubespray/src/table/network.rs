@@ -4,8 +4,12 @@ use super::{Condition, Rule, custom, field, no_effect, noted, only_default, refu
 use crate::mapping::Kind::{Gates, List, Lowercase, Number, Switch, Text};
 use crate::mapping::Mapper;
 
-pub(super) const FLANNEL: Condition = Condition { text: "Flannel or Canal", holds: |mapper| ["flannel", "canal"].contains(&plugin(mapper).as_str()) };
-const MULTUS: Condition = Condition { text: "Multus", holds: |mapper| mapper.is_on("kube_network_plugin_multus") };
+pub(super) const FLANNEL: Condition = Condition {
+    text: "Flannel or Canal",
+    holds: |mapper| ["flannel", "canal"].contains(&plugin(mapper).as_str()),
+};
+const MULTUS: Condition =
+    Condition { text: "Multus", holds: |mapper| mapper.is_on("kube_network_plugin_multus") };
 
 /// The plugin that the cluster gets, after `--set`.
 pub(super) fn plugin(mapper: &mut Mapper) -> String {
@@ -99,21 +103,32 @@ pub(super) const RULES: &[Rule] = &[
 ];
 
 fn network_plugin(mapper: &mut Mapper) {
-    let Some(plugin) = mapper.get("kube_network_plugin").filter(|_| !mapper.is_overridden("network.plugin")) else { return };
+    let Some(plugin) = mapper.get("kube_network_plugin").filter(|_| !mapper.is_overridden("network.plugin"))
+    else {
+        return;
+    };
     match plugin.text().as_str() {
         "cni" | "none" => mapper.set("network.plugin", &plugin.with("none")),
-        "cilium" | "weave" | "kube-ovn" | "kube-router" | "macvlan" | "custom_cni" | "cloud" | "contiv" | "ovn4nfv" => {
-            mapper.refuse(&plugin, "choose calico or flannel, or install it yourself after --set network.plugin=none");
+        "cilium" | "weave" | "kube-ovn" | "kube-router" | "macvlan" | "custom_cni" | "cloud" | "contiv"
+        | "ovn4nfv" => {
+            mapper.refuse(
+                &plugin,
+                "choose calico or flannel, or install it yourself after --set network.plugin=none",
+            );
         }
         _ => mapper.set("network.plugin", &plugin),
     }
 }
 
 fn ranges(mapper: &mut Mapper) {
-    for (name, path) in [("kube_pods_subnet", "network.podCidrs"), ("kube_service_addresses", "network.serviceCidrs")] {
+    for (name, path) in
+        [("kube_pods_subnet", "network.podCidrs"), ("kube_service_addresses", "network.serviceCidrs")]
+    {
         for (stack, suffix) in [("ipv4_stack", ""), ("ipv6_stack", "_ipv6")] {
             if mapper.is_on(stack)
-                && let Some(range) = mapper.get_or_default(&format!("{name}{suffix}")).and_then(|range| mapper.convert(range, List))
+                && let Some(range) = mapper
+                    .get_or_default(&format!("{name}{suffix}"))
+                    .and_then(|range| mapper.convert(range, List))
             {
                 mapper.extend(path, &range);
             }
@@ -123,7 +138,9 @@ fn ranges(mapper: &mut Mapper) {
 
 fn dns(mapper: &mut Mapper) {
     // The default follows the service range, also one from --set, so it is worked out here.
-    let range = [mapper.overrides, &mapper.draft.value].iter().find_map(|spec| spec["network"]["serviceCidrs"][0].as_str()?.parse::<keelson_spec::Cidr>().ok());
+    let range = [mapper.overrides, &mapper.draft.value]
+        .iter()
+        .find_map(|spec| spec["network"]["serviceCidrs"][0].as_str()?.parse::<keelson_spec::Cidr>().ok());
     let address = mapper.changed("skydns_server").map(|address| (address.text(), Some(address.place)));
     if let Some((address, place)) = address.or(range.map(|range| (range.nth(3).to_string(), None))) {
         mapper.draft.set("dns.address", address, place);
@@ -134,7 +151,9 @@ fn dns(mapper: &mut Mapper) {
     let Some(mode) = mapper.get("dns_mode") else { return };
     match mode.text().as_str() {
         "coredns" => {}
-        "kubedns" | "dnsmasq_kubedns" => mapper.note(&mode, "kube-dns is retired, so the cluster gets CoreDNS"),
+        "kubedns" | "dnsmasq_kubedns" => {
+            mapper.note(&mode, "kube-dns is retired, so the cluster gets CoreDNS")
+        }
         "none" | "manual" => {
             mapper.set("dns.enabled", &mode.with(false));
             let servers = mapper.get_as("manual_dns_server", List).filter(|_| mode.value == "manual");

@@ -22,7 +22,10 @@ variables that have no row of their own.
 
 pub fn compatibility_page() -> String {
     let topic = |(title, rules): &(&str, &[Rule])| {
-        format!("\n## {title}\n\n| Variables | In Keelson | Remarks |\n|---|---|---|\n{}", rules.iter().map(row).collect::<String>())
+        format!(
+            "\n## {title}\n\n| Variables | In Keelson | Remarks |\n|---|---|---|\n{}",
+            rules.iter().map(row).collect::<String>()
+        )
     };
     INTRODUCTION.to_owned() + &TOPICS.iter().map(topic).collect::<String>()
 }
@@ -46,6 +49,7 @@ fn row(rule: &Rule) -> String {
         Uses::SetOrDefault => "unset, it has Kubespray's default",
     };
     let condition = rule.condition.map(|condition| format!("with {}", condition.text)).unwrap_or_default();
-    let remarks: Vec<_> = [&condition, rule.remark, uses].into_iter().filter(|remark| !remark.is_empty()).collect();
+    let remarks: Vec<_> =
+        [&condition, rule.remark, uses].into_iter().filter(|remark| !remark.is_empty()).collect();
     format!("| {} | {effect} | {} |\n", code(rule.names), remarks.join("; "))
 }

@@ -41,7 +41,10 @@ pub(super) const RULES: &[Rule] = &[
          populate_localhost_entries_to_hosts_file",
         "they steer Kubespray's own tasks",
     ),
-    only_default("kube_config_dir kube_cert_dir kube_manifest_dir", "Keelson keeps kubeadm's paths under /etc/kubernetes"),
+    only_default(
+        "kube_config_dir kube_cert_dir kube_manifest_dir",
+        "Keelson keeps kubeadm's paths under /etc/kubernetes",
+    ),
     only_default("searchdomains nameservers", "Keelson leaves the hosts' resolvers alone"),
     refused("ntp_enabled system_upgrade", "Keelson leaves time and package upgrades to the operating system"),
     no_effect("ntp_* system_upgrade_*", "they belong to features that are refused when on"),

@@ -19,11 +19,17 @@ pub(super) const FILTERS: &[(&str, Filter)] = &[
         let moved = moved.and_then(|number| like(address, number));
         moved.map(text).ok_or_else(|| invalid("`ipmath` leaves the address space"))
     }),
-    ("nthhost", |value, args| Ok(or_false(nth(required(value)?, args.integer(0, "query")?.unwrap_or(0)).map(text)))),
+    ("nthhost", |value, args| {
+        Ok(or_false(nth(required(value)?, args.integer(0, "query")?.unwrap_or(0)).map(text)))
+    }),
     ("next_nth_usable", |value, args| usable_at(value, args.integer(0, "offset")?.unwrap_or(0))),
-    ("previous_nth_usable", |value, args| usable_at(value, args.integer(0, "offset")?.unwrap_or(0).saturating_neg())),
+    ("previous_nth_usable", |value, args| {
+        usable_at(value, args.integer(0, "offset")?.unwrap_or(0).saturating_neg())
+    }),
     ("ipsubnet", ipsubnet),
-    ("network_in_network", |value, args| Ok(required(value)?.contains(&required(&args.required(0, "test")?)?).into())),
+    ("network_in_network", |value, args| {
+        Ok(required(value)?.contains(&required(&args.required(0, "test")?)?).into())
+    }),
 ];
 
 /// An address, an address with a prefix length or a netmask, or a number.
@@ -34,7 +40,10 @@ pub(super) fn parse(value: &Value) -> Option<IpNet> {
         return text.parse::<IpAddr>().ok().or(text.parse().ok().map(from_number)).map(IpNet::from);
     };
     let address = address.parse().ok()?;
-    prefix.parse().map_or_else(|_| IpNet::with_netmask(address, prefix.parse().ok()?).ok(), |length| IpNet::new(address, length).ok())
+    prefix.parse().map_or_else(
+        |_| IpNet::with_netmask(address, prefix.parse().ok()?).ok(),
+        |length| IpNet::new(address, length).ok(),
+    )
 }
 
 fn required(value: &Value) -> Result<IpNet> {
@@ -79,14 +88,18 @@ fn usable(net: IpNet) -> Option<(IpAddr, IpAddr)> {
 
 fn usable_at(value: &Value, offset: i64) -> Result {
     let net = required(value)?;
-    let address = number(net.addr()).checked_add_signed(offset.into()).and_then(|number| like(net.addr(), number));
+    let address =
+        number(net.addr()).checked_add_signed(offset.into()).and_then(|number| like(net.addr(), number));
     let found = address.zip(usable(net)).filter(|(address, (first, last))| (first..=last).contains(&address));
     Ok(found.map(|(address, _)| text(address)).into())
 }
 
 fn ipaddr(value: &Value, query: &str, family: fn(&IpAddr) -> bool) -> Result {
     if is_list(value) {
-        let answers = items(&settle(value)?)?.iter().map(|item| ipaddr(item, query, family)).collect::<Result<Vec<_>>>()?;
+        let answers = items(&settle(value)?)?
+            .iter()
+            .map(|item| ipaddr(item, query, family))
+            .collect::<Result<Vec<_>>>()?;
         return Ok(answers.into_iter().filter(Value::is_true).collect());
     }
     match parse(value).filter(|net| family(&net.addr())) {
@@ -138,7 +151,9 @@ fn answer(value: &Value, net: IpNet, query: &str) -> Result<Option<Value>> {
         "public" => keep_if(!is_private(address) && !address.is_multicast()),
         _ => match (query.parse(), parse(&query.into())) {
             (Ok(_), _) if host_bits == 0 => Some(as_written()),
-            (Ok(index), _) => Some(or_false(nth(net, index).map(|nth| text(format!("{nth}/{}", net.prefix_len()))))),
+            (Ok(index), _) => {
+                Some(or_false(nth(net, index).map(|nth| text(format!("{nth}/{}", net.prefix_len())))))
+            }
             (_, Some(range)) => keep_if(range.contains(&net)),
             _ => return Err(invalid(format!("`ipaddr` has no query `{query}`"))),
         },
@@ -153,13 +168,17 @@ fn is_private(address: IpAddr) -> bool {
                 let is_shared = v4.to_bits() >> 22 == Ipv4Addr::new(100, 64, 0, 0).to_bits() >> 22;
                 v4.is_private() || v4.is_link_local() || v4.is_documentation() || is_shared
             }
-            IpAddr::V6(v6) => v6.is_unique_local() || v6.is_unicast_link_local() || v6.segments()[..2] == [0x2001, 0xdb8],
+            IpAddr::V6(v6) => {
+                v6.is_unique_local() || v6.is_unicast_link_local() || v6.segments()[..2] == [0x2001, 0xdb8]
+            }
         }
 }
 
 fn wrap(value: &Value) -> Value {
     match parse(value).filter(|net| net.addr().is_ipv6()) {
-        Some(net) if value.to_string().contains('/') => text(format!("[{}]/{}", net.addr(), net.prefix_len())),
+        Some(net) if value.to_string().contains('/') => {
+            text(format!("[{}]/{}", net.addr(), net.prefix_len()))
+        }
         Some(net) => text(format!("[{}]", net.addr())),
         None => value.clone(),
     }
@@ -177,11 +196,15 @@ fn ipsubnet(value: &Value, args: &Args) -> Result {
     if net.prefix_len() == net.max_prefix_len() {
         return Ok(text(subnet.trunc()));
     }
-    let count = subnet.prefix_len().checked_sub(net.prefix_len()).and_then(|bits| 1_u128.checked_shl(bits.into()));
-    let count = count.ok_or_else(|| invalid("`ipsubnet` needs a prefix at least as long as the network's"))?;
+    let count =
+        subnet.prefix_len().checked_sub(net.prefix_len()).and_then(|bits| 1_u128.checked_shl(bits.into()));
+    let count =
+        count.ok_or_else(|| invalid("`ipsubnet` needs a prefix at least as long as the network's"))?;
     let Some(index) = args.integer(1, "index")? else { return Ok(text(count)) };
     let index = if index < 0 { count.checked_add_signed(index.into()) } else { u128::try_from(index).ok() };
     let shift = u32::from(net.max_prefix_len() - subnet.prefix_len());
     let offset = index.filter(|&index| index < count).map(|index| index.checked_shl(shift).unwrap_or(0));
-    Ok(or_false(offset.and_then(|offset| resized(like(net.addr(), number(net.network()) + offset)?)).map(text)))
+    Ok(or_false(
+        offset.and_then(|offset| resized(like(net.addr(), number(net.network()) + offset)?)).map(text),
+    ))
 }

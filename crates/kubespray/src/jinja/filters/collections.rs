@@ -14,16 +14,23 @@ pub(super) const FILTERS: &[(&str, Filter)] = &[
     ("combine", combine),
     ("dict2items", |value, args| {
         let names = [args.text(0, "key_name", "key"), args.text(1, "value_name", "value")];
-        Ok(pairs(value)?.into_iter().map(|(key, item)| Value::from_pairs(names.iter().zip([key, item]))).collect())
+        Ok(pairs(value)?
+            .into_iter()
+            .map(|(key, item)| Value::from_pairs(names.iter().zip([key, item])))
+            .collect())
     }),
     ("items2dict", |value, args| {
         let (key, name) = (args.text(0, "key_name", "key"), args.text(1, "value_name", "value"));
-        let entries = value.try_iter()?.map(|item| Ok((settle(&item.get_attr(&key)?)?, item.get_attr(&name)?)));
+        let entries =
+            value.try_iter()?.map(|item| Ok((settle(&item.get_attr(&key)?)?, item.get_attr(&name)?)));
         Ok(Value::from_pairs(entries.collect::<Result<Vec<_>>>()?))
     }),
     ("extract", |key, args| {
         let more = args.get(1, "morekeys").map_or(Ok(Vec::new()), |more| one_or_many(&more))?;
-        [key].into_iter().chain(&more).try_fold(args.required(0, "container")?, |value, key| value.get_item(key))
+        [key]
+            .into_iter()
+            .chain(&more)
+            .try_fold(args.required(0, "container")?, |value, key| value.get_item(key))
     }),
     ("flatten", |value, args| {
         let skips_nulls = args.get(1, "skip_nulls").is_none_or(|skips| skips.is_true());
@@ -34,7 +41,9 @@ pub(super) const FILTERS: &[(&str, Filter)] = &[
     ("union", |value, args| combine_sets(value, args, |a, b| a.union(b).cloned().collect())),
     ("intersect", |value, args| combine_sets(value, args, |a, b| a.intersection(b).cloned().collect())),
     ("difference", |value, args| combine_sets(value, args, |a, b| a.difference(b).cloned().collect())),
-    ("symmetric_difference", |value, args| combine_sets(value, args, |a, b| a.symmetric_difference(b).cloned().collect())),
+    ("symmetric_difference", |value, args| {
+        combine_sets(value, args, |a, b| a.symmetric_difference(b).cloned().collect())
+    }),
     ("zip", |value, args| zip(value, args, None)),
     ("zip_longest", |value, args| zip(value, args, Some(args.named("fillvalue").unwrap_or(().into())))),
     ("product", product),
@@ -42,9 +51,12 @@ pub(super) const FILTERS: &[(&str, Filter)] = &[
         let path = args.required(0, "subelements")?.to_string();
         let mut found = Vec::new();
         for item in items(value)? {
-            let inner = path.split('.').try_fold(item.clone(), |value, key| value.get_attr(key)).unwrap_or_default();
+            let inner =
+                path.split('.').try_fold(item.clone(), |value, key| value.get_attr(key)).unwrap_or_default();
             if !inner.is_undefined() || !args.flag(1, "skip_missing") {
-                found.extend(items(&settle(&inner)?)?.into_iter().map(|inner| Value::from([item.clone(), inner])));
+                found.extend(
+                    items(&settle(&inner)?)?.into_iter().map(|inner| Value::from([item.clone(), inner])),
+                );
             }
         }
         Ok(found.into())
@@ -72,7 +84,11 @@ fn set(list: &Value) -> Result<IndexSet<Value>> {
 }
 
 /// Ansible's order is that of a Python set, and so changes from run to run. Here it is the order of the lists.
-fn combine_sets(value: &Value, args: &Args, combine: fn(&IndexSet<Value>, &IndexSet<Value>) -> Value) -> Result {
+fn combine_sets(
+    value: &Value,
+    args: &Args,
+    combine: fn(&IndexSet<Value>, &IndexSet<Value>) -> Value,
+) -> Result {
     Ok(combine(&set(value)?, &set(&args.required(0, "b")?)?))
 }
 
@@ -94,7 +110,13 @@ fn zip(value: &Value, args: &Args, filler: Option<Value>) -> Result {
     let lists = lists(value, args)?;
     let lengths = lists.iter().map(Vec::len);
     let length = if filler.is_some() { lengths.max() } else { lengths.min() };
-    let row = |index| lists.iter().map(|list| list.get(index).or(filler.as_ref())).map(|item: Option<&Value>| item.cloned()).collect::<Value>();
+    let row = |index| {
+        lists
+            .iter()
+            .map(|list| list.get(index).or(filler.as_ref()))
+            .map(|item: Option<&Value>| item.cloned())
+            .collect::<Value>()
+    };
     Ok((0..length.unwrap_or(0)).map(row).collect())
 }
 
@@ -104,7 +126,10 @@ fn product(value: &Value, args: &Args) -> Result {
         if rows.len().saturating_mul(list.len()) > MAX_ITEMS {
             return Err(invalid(format!("the product has more than the limit of {MAX_ITEMS} items")));
         }
-        rows = rows.iter().flat_map(|row| list.iter().map(move |item| [&row[..], std::slice::from_ref(item)].concat())).collect();
+        rows = rows
+            .iter()
+            .flat_map(|row| list.iter().map(move |item| [&row[..], std::slice::from_ref(item)].concat()))
+            .collect();
     }
     Ok(rows.into_iter().collect())
 }
@@ -141,6 +166,10 @@ fn merge_lists(mut old: Vec<Value>, new: Vec<Value>, how: &str) -> Result {
         "keep" => old,
         "append" | "append_rp" => [old, new].concat(),
         "prepend" | "prepend_rp" => [new, old].concat(),
-        _ => return Err(invalid("`list_merge` must be replace, keep, append, prepend, append_rp or prepend_rp")),
+        _ => {
+            return Err(invalid(
+                "`list_merge` must be replace, keep, append, prepend, append_rp or prepend_rp",
+            ));
+        }
     }))
 }

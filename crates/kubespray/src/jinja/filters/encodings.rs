@@ -16,7 +16,8 @@ pub(super) const FILTERS: &[(&str, Filter)] = &[
     ("to_yaml", yaml),
     ("to_nice_yaml", yaml),
     ("from_json", |value, _| {
-        let parsed = serde_json::from_str(&value.to_string()).map_err(|_| invalid("`from_json` was given invalid JSON"))?;
+        let parsed = serde_json::from_str(&value.to_string())
+            .map_err(|_| invalid("`from_json` was given invalid JSON"))?;
         Ok(from_json(&parsed))
     }),
     ("from_yaml", |value, _| {
@@ -28,7 +29,8 @@ pub(super) const FILTERS: &[(&str, Filter)] = &[
     ("b64decode", |value, _| {
         let bytes = STANDARD.decode(value.to_string().split_whitespace().collect::<String>()).ok();
         let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
-        text.map(Value::from).ok_or_else(|| invalid("`b64decode` was given something other than text in Base64"))
+        text.map(Value::from)
+            .ok_or_else(|| invalid("`b64decode` was given something other than text in Base64"))
     }),
     ("hash", hash),
     ("sha1", hash),
@@ -74,13 +76,17 @@ fn python_json(data: &Json, indent: Option<&str>) -> String {
     let (open, close, parts): (_, _, Vec<_>) = match data {
         Json::Array(items) => ('[', ']', items.iter().map(|item| python_json(item, indent)).collect()),
         Json::Object(map) => {
-            let entry = |(key, item): (&String, _)| format!("{}: {}", Json::from(key.as_str()), python_json(item, indent));
+            let entry = |(key, item): (&String, _)| {
+                format!("{}: {}", Json::from(key.as_str()), python_json(item, indent))
+            };
             ('{', '}', map.iter().map(entry).collect())
         }
         scalar => return scalar.to_string(),
     };
     match indent.filter(|_| !parts.is_empty()) {
-        Some(indent) => format!("{open}\n{indent}{}\n{close}", parts.join(",\n").replace('\n', &format!("\n{indent}"))),
+        Some(indent) => {
+            format!("{open}\n{indent}{}\n{close}", parts.join(",\n").replace('\n', &format!("\n{indent}")))
+        }
         None => format!("{open}{}{close}", parts.join(", ")),
     }
 }

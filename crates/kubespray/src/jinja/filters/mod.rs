@@ -21,15 +21,43 @@ type Filter = fn(&Value, &Args) -> Result;
 
 /// minijinja's own filters that do what Jinja's do.
 const STOCK: [&str; 29] = [
-    "abs", "attr", "batch", "capitalize", "count", "dictsort", "first", "format", "groupby", "indent", "items", "join",
-    "last", "length", "list", "lower", "max", "min", "replace", "reverse", "slice", "sort", "split", "string", "sum",
-    "title", "trim", "upper", "urlencode",
+    "abs",
+    "attr",
+    "batch",
+    "capitalize",
+    "count",
+    "dictsort",
+    "first",
+    "format",
+    "groupby",
+    "indent",
+    "items",
+    "join",
+    "last",
+    "length",
+    "list",
+    "lower",
+    "max",
+    "min",
+    "replace",
+    "reverse",
+    "slice",
+    "sort",
+    "split",
+    "string",
+    "sum",
+    "title",
+    "trim",
+    "upper",
+    "urlencode",
 ];
 /// Those of them that would pass over an undefined item in silence.
 const NEED_EVERY_ITEM: [&str; 3] = ["join", "string", "urlencode"];
 
 fn own_filters() -> impl Iterator<Item = &'static (&'static str, Filter)> {
-    [addresses::FILTERS, collections::FILTERS, encodings::FILTERS, patterns::FILTERS, text::FILTERS].into_iter().flatten()
+    [addresses::FILTERS, collections::FILTERS, encodings::FILTERS, patterns::FILTERS, text::FILTERS]
+        .into_iter()
+        .flatten()
 }
 
 pub(super) fn names<'a>() -> impl Iterator<Item = &'a str> {
@@ -126,7 +154,9 @@ impl Args {
     }
 
     fn integer(&self, position: usize, name: &str) -> Result<Option<i64>> {
-        let parse = |value: Value| value.to_string().parse().map_err(|_| invalid(format!("`{name}` must be a whole number")));
+        let parse = |value: Value| {
+            value.to_string().parse().map_err(|_| invalid(format!("`{name}` must be a whole number")))
+        };
         self.get(position, name).filter(|value| !value.is_none()).map(parse).transpose()
     }
 }

@@ -27,7 +27,8 @@ thread_local! {
 }
 
 pub(super) fn compile(pattern: &str, ignore_case: bool, multiline: bool) -> Result<Rc<Regex>> {
-    let flags = [(ignore_case, "(?i)"), (multiline, "(?m)")].into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag);
+    let flags =
+        [(ignore_case, "(?i)"), (multiline, "(?m)")].into_iter().filter(|(on, _)| *on).map(|(_, flag)| flag);
     let pattern = flags.collect::<String>() + &pattern.replace("\\Z", "\\z");
     COMPILED.with_borrow_mut(|compiled| {
         if let Some(regex) = compiled.get(&pattern) {
@@ -52,7 +53,8 @@ fn each_match<'t>(regex: &Regex, text: &'t str) -> Result<Vec<Captures<'t, str>>
         && let Some(captures) = regex.captures_from_pos(text, position).map_err(failed)?
     {
         let whole = span(&captures);
-        position = whole.end + if whole.is_empty() { text[whole.end..].chars().next().map_or(1, char::len_utf8) } else { 0 };
+        position = whole.end
+            + if whole.is_empty() { text[whole.end..].chars().next().map_or(1, char::len_utf8) } else { 0 };
         found.push(captures);
     }
     Ok(found)
@@ -75,7 +77,8 @@ fn reference(text: &str) -> Option<(&str, &str)> {
 fn replace(value: &Value, args: &Args) -> Result {
     let regex = compile(&args.text(0, "pattern", ""), args.flag(2, "ignorecase"), args.flag(3, "multiline"))?;
     let (text, replacement) = (value.to_string(), args.text(1, "replacement", ""));
-    let most = args.integer(4, "count")?.filter(|&count| count > 0).map_or(usize::MAX, |count| count as usize);
+    let most =
+        args.integer(4, "count")?.filter(|&count| count > 0).map_or(usize::MAX, |count| count as usize);
     let (mut out, mut copied) = (String::new(), 0);
     for captures in each_match(&regex, &text)?.iter().take(most) {
         out.push_str(&text[copied.min(span(captures).start)..span(captures).start]);
@@ -91,7 +94,8 @@ fn replace(value: &Value, args: &Args) -> Result {
                 out.push_str(group(captures, name).unwrap_or_default());
                 characters = rest.chars();
             } else {
-                unescape(&mut characters, &mut out).ok_or_else(|| invalid("the replacement has a bad escape"))?;
+                unescape(&mut characters, &mut out)
+                    .ok_or_else(|| invalid("the replacement has a bad escape"))?;
             }
             if out.len() > MAX_VALUE_BYTES {
                 return Err(invalid(format!("it is larger than the limit of {} MiB", MAX_VALUE_BYTES >> 20)));

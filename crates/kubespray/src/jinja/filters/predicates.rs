@@ -24,7 +24,9 @@ const TESTS: &[(&str, Test)] = &[
     ("all", |value, _| Ok(items(&settle(value)?)?.iter().all(Value::is_true))),
     ("truthy", |value, args| Ok(is_truthy(value, args))),
     ("falsy", |value, args| Ok(!is_truthy(value, args))),
-    ("sequence", |value, _| Ok(matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable | ValueKind::Map | ValueKind::String))),
+    ("sequence", |value, _| {
+        Ok(matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable | ValueKind::Map | ValueKind::String))
+    }),
     ("abs", |value, _| Ok(value.to_string().starts_with('/'))),
     ("exists", |value, _| Ok(Path::new(&value.to_string()).exists())),
     ("file", |value, _| Ok(Path::new(&value.to_string()).is_file())),
@@ -91,7 +93,9 @@ enum Part {
 fn parts(version: &str) -> Vec<Part> {
     let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_lowercase());
     let runs = version.split('.').flat_map(|piece| piece.as_bytes().chunk_by(|a, b| class(a) == class(b)));
-    runs.map(String::from_utf8_lossy).map(|run| run.parse().map_or_else(|_| Part::Text(run.to_string()), Part::Number)).collect()
+    runs.map(String::from_utf8_lossy)
+        .map(|run| run.parse().map_or_else(|_| Part::Text(run.to_string()), Part::Number))
+        .collect()
 }
 
 fn version(value: &Value, args: &Args) -> Result<bool> {
@@ -102,7 +106,8 @@ fn version(value: &Value, args: &Args) -> Result<bool> {
             return parts(&text);
         }
         let text = text.split('+').next().unwrap_or_default().trim_start_matches('v');
-        let (numbers, pre_release) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let (numbers, pre_release) =
+            text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
         let mut all = parts(numbers);
         all.resize_with(all.len().max(4), || Part::Number(0));
         all.extend(if pre_release.is_empty() { vec![Part::Release] } else { parts(pre_release) });
@@ -112,7 +117,9 @@ fn version(value: &Value, args: &Args) -> Result<bool> {
     let differing = left.iter().zip(&right).find(|(a, b)| a != b);
     let mixes_kinds = differing.is_some_and(|(a, b)| std::mem::discriminant(a) != std::mem::discriminant(b));
     if left.is_empty() || right.is_empty() || (loose && mixes_kinds) {
-        return Err(invalid("the versions cannot be compared: one is empty, or has letters where the other has digits"));
+        return Err(invalid(
+            "the versions cannot be compared: one is empty, or has letters where the other has digits",
+        ));
     }
     Ok(match args.text(1, "operator", "eq").as_str() {
         "==" | "=" | "eq" => left == right,

@@ -9,7 +9,9 @@ use crate::jinja::values::{items, settle};
 pub(super) const FILTERS: &[(&str, Filter)] = &[
     ("bool", |value, _| Ok((truth(&value.to_string()).unwrap_or(*value == Value::from(1))).into())),
     ("int", int),
-    ("float", |value, args| Ok(number(value).map(Value::from).or(args.get(0, "default")).unwrap_or(0.0.into()))),
+    ("float", |value, args| {
+        Ok(number(value).map(Value::from).or(args.get(0, "default")).unwrap_or(0.0.into()))
+    }),
     ("round", round),
     ("pow", |value, args| Ok(required_number(value)?.powf(required_number(&args.required(0, "y")?)?).into())),
     ("log", |value, args| {
@@ -53,7 +55,9 @@ fn int(value: &Value, args: &Args) -> Result {
     let (base, text) = (base.unwrap_or(10) as u32, value.to_string());
     let prefix = [(16, "0x"), (8, "0o"), (2, "0b")].into_iter().find(|(radix, _)| *radix == base);
     let digits = prefix.and_then(|(_, prefix)| text.strip_prefix(prefix)).unwrap_or(&text).trim();
-    let whole = i128::from_str_radix(digits, base).ok().or(number(value).filter(|n| n.is_finite()).map(|n| n as i128));
+    let whole = i128::from_str_radix(digits, base)
+        .ok()
+        .or(number(value).filter(|n| n.is_finite()).map(|n| n as i128));
     let narrowest = |whole: i128| i64::try_from(whole).map_or(Value::from(whole), Value::from);
     Ok(whole.map(narrowest).or(args.get(0, "default")).unwrap_or(0.into()))
 }
@@ -73,7 +77,8 @@ fn human_to_bytes(value: &Value, _: &Args) -> Result {
     let text = value.to_string();
     let (amount, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let power = unit.chars().next().map_or(Some(0), |letter| "BKMGTPE".find(letter.to_ascii_uppercase()));
-    let (amount, power) = amount.trim().parse::<f64>().ok().zip(power).ok_or_else(|| invalid("expected a size such as 2G"))?;
+    let (amount, power) =
+        amount.trim().parse::<f64>().ok().zip(power).ok_or_else(|| invalid("expected a size such as 2G"))?;
     Ok(((amount * 1024_f64.powi(power as i32)).round() as i64).into())
 }
 
@@ -114,8 +119,10 @@ fn urlsplit(value: &Value, args: &Args) -> Result {
         Some((scheme, rest)) => (scheme, rest.split_at(rest.find('/').unwrap_or(rest.len()))),
         None => ("", ("", rest)),
     };
-    let (login, address) = netloc.rsplit_once('@').map_or((None, netloc), |(login, address)| (Some(login), address));
-    let with_port = address.rsplit_once(':').and_then(|(host, port)| Some((host, Some(port.parse::<u16>().ok()?))));
+    let (login, address) =
+        netloc.rsplit_once('@').map_or((None, netloc), |(login, address)| (Some(login), address));
+    let with_port =
+        address.rsplit_once(':').and_then(|(host, port)| Some((host, Some(port.parse::<u16>().ok()?))));
     let (host, port) = with_port.unwrap_or((address, None));
     let parts = Value::from_pairs::<_, _, Value>([
         ("fragment", fragment.into()),
