@@ -122,6 +122,7 @@ fn differ_in_one_spot(a: &str, b: &str) -> bool {
     a.len().abs_diff(b.len()) <= 2 && {
         let same_start = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
         let same_end = a.bytes().rev().zip(b.bytes().rev()).take_while(|(a, b)| a == b).count();
-        same_start + same_end + 2 >= a.len().max(b.len())
+        // A first word that differs by two letters is another word, as in `os_version` and `yq_version`.
+        same_start + same_end + if same_start < 2 { 1 } else { 2 } >= a.len().max(b.len())
     }
 }

@@ -130,7 +130,8 @@ impl Mapper<'_> {
             .filter(|pattern| !self.defined.iter().any(|name| table::matches(pattern, name)))
         {
             let note = Problem::new(format!("--ignore names `{pattern}`, which the inventory does not set"));
-            self.notes.insert(note.suggest(pattern, self.defined.iter().map(|name| &**name)));
+            let note = note.suggest(pattern, self.defined.iter().map(|name| &**name));
+            self.notes.extend(note.hint.is_some().then_some(note));
         }
         self.defined.retain(|name| !self.ignore.iter().any(|pattern| table::matches(pattern, name)));
     }

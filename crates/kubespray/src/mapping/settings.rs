@@ -93,9 +93,7 @@ impl Mapper<'_> {
 
     fn remember_secrets(&mut self, value: &Json) {
         match value {
-            Json::String(text) if !text.trim().is_empty() => {
-                drop(self.secrets.insert(text.trim().to_owned()))
-            }
+            Json::String(text) if !text.trim().is_empty() => self.secrets.extend([text.trim().to_owned()]),
             Json::Array(items) => items.iter().for_each(|item| self.remember_secrets(item)),
             Json::Object(map) => map.values().for_each(|item| self.remember_secrets(item)),
             _ => {}

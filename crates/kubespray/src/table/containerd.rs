@@ -27,6 +27,14 @@ pub(super) const RULES: &[Rule] = &[
         _ => {}
     })
     .says("`docker` becomes containerd, and `crio` is refused"),
+    custom("cri_socket", "containerd", |mapper| {
+        for socket in mapper.distinct("cri_socket") {
+            if !socket.is_shipped && !socket.text().ends_with("/run/containerd/containerd.sock") {
+                mapper.refuse(&socket, "containerd listens on /run/containerd/containerd.sock");
+            }
+        }
+    })
+    .says("only containerd's usual socket is taken"),
     field("containerd_storage_dir", "containerd.dataFolder", Text),
     config("containerd_state_dir", "containerd.config.state", Text),
     config("containerd_oom_score", "containerd.config.oom_score", Number),

@@ -170,6 +170,11 @@ pub(super) const RULES: &[Rule] = &[
         "kubeconfig_localhost kubeconfig_localhost_ansible_host artifacts_dir",
         "`keelson kubeconfig` writes the credentials",
     ),
+    noted(
+        "kube_apiserver_cpu_* kube_apiserver_memory_* kube_controller_cpu_* kube_controller_memory_* \
+         kube_scheduler_cpu_* kube_scheduler_memory_* kube_proxy_cpu_* kube_proxy_memory_*",
+        "it sizes a static pod, and the program runs as a systemd unit",
+    ),
     noted("kubectl_localhost", "Keelson installs nothing on the operator's machine"),
     noted("kube_controller_pod_eviction_timeout", "Kubernetes has dropped the flag"),
     no_effect(

@@ -55,7 +55,7 @@ pub(super) const RULES: &[Rule] = &[
         "etcd is always a systemd unit",
     ),
     noted(
-        "etcd_memory_limit etcd_cpu_limit etcd_blkio_weight",
+        "etcd_memory_limit etcd_cpu_limit etcd_blkio_weight etcd_ionice",
         "it limits etcd's container, and etcd runs in none",
     ),
     no_effect(

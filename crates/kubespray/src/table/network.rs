@@ -58,6 +58,8 @@ pub(super) const RULES: &[Rule] = &[
         .says("kube-dns and dnsmasq become CoreDNS; `coredns_dual` is refused; the address is the service range's third"),
     field("upstream_dns_servers", "dns.upstreams", List),
     field("dns_min_replicas coredns_replicas", "dns.replicas", Number).if_changed(),
+    only_default("kube_apiserver_ip", "it is the API's Service, always the service range's first address"),
+    no_effect("kube_network_prefix", "the pod range's own prefix counts"),
     noted("resolvconf_mode", "a host's own DNS never depends on the cluster"),
     noted(
         "enable_nodelocaldns enable_dns_autoscaler",
