@@ -3,10 +3,14 @@
 use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
-use super::{Rule, custom, field, no_effect, only_default, refused};
+use super::{Condition, Rule, custom, field, no_effect, noted, only_default, refused};
 use crate::mapping::Kind::{self, List, Map, Number, Switch, Text};
 use crate::mapping::{Mapper, Setting, text_of};
 
+const DOCKER: Condition = Condition {
+    text: "`container_manager: docker`, or none",
+    holds: |mapper| mapper.get("container_manager").is_none_or(|manager| manager.value == "docker"),
+};
 const RUNTIME: &str = "io.containerd.cri.v1.runtime";
 const IMAGES: &str = "io.containerd.cri.v1.images";
 
@@ -71,11 +75,12 @@ pub(super) const RULES: &[Rule] = &[
         registries,
     )
     .says("Docker's count where `container_manager` is `docker` or unset"),
-    only_default("containerd_extra_args containerd_config", "use --set containerd.config"),
+    noted("docker_*", "it configures Docker, and the runtime is containerd").when(DOCKER),
+ only_default("containerd_extra_args containerd_config", "use --set containerd.config"),
     refused("kata_containers_enabled gvisor_enabled crun_enabled youki_enabled", "install it, and list it in `containerd_additional_runtimes`"),
     refused("containerd_tracing_enabled", "use --set containerd.config"),
     no_effect(
-        "docker_* dockerproject_* crio_* cri_dockerd_* rkt_* kata_* gvisor_* crun_* youki_* containerd_tracing_* nerdctl_* skopeo_* \
+        "dockerproject_* crio_* cri_dockerd_* rkt_* kata_* gvisor_* crun_* youki_* containerd_tracing_* nerdctl_* skopeo_* \
          containerd_*_repo_base_url containerd_*_repo_gpgkey containerd_*_repo_repokey containerd_use_config_path",
         "they belong to runtimes, tools and packages that Keelson does not install",
     ),
@@ -136,7 +141,7 @@ fn registries(mapper: &mut Mapper) {
 
     let lists = ["containerd_registries_mirrors", "containerd_registry_auth"].map(|name| changed(name, List));
     let maps = ["containerd_registries", "containerd_insecure_registries"].map(|name| changed(name, Map));
-    if mapper.get("container_manager").is_none_or(|manager| manager.value == "docker") {
+    if (DOCKER.holds)(mapper) {
         if let Some(list) = mapper.get_as("docker_insecure_registries", List) {
             items(&list).for_each(|name| set(&list, &text_of(name), "insecure", true.into()));
         }

@@ -50,10 +50,7 @@ pub(super) const RULES: &[Rule] = &[
         }
     }),
     field("etcd_backup_retention_count", "etcd.snapshots.keep", Number).if_changed(),
-    no_effect(
-        "etcd_deployment_type etcd_kubeadm_enabled etcd_image_* etcd_digest_checksum",
-        "etcd is always a systemd unit",
-    ),
+    no_effect("etcd_deployment_type etcd_kubeadm_enabled etcd_image_*", "etcd is always a systemd unit"),
     noted(
         "etcd_memory_limit etcd_cpu_limit etcd_blkio_weight etcd_ionice",
         "it limits etcd's container, and etcd runs in none",

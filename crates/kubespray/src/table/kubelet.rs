@@ -38,7 +38,7 @@ pub(super) const RULES: &[Rule] = &[
     host_field("kubelet_max_parallel_image_pulls", "kubelet.config.maxParallelImagePulls", Number).if_changed(),
     host_field("kubelet_make_iptables_util_chains", "kubelet.config.makeIPTablesUtilChains", Switch),
     host_field("kubelet_seccomp_default", "kubelet.config.seccompDefault", Switch),
-    host_field("kubelet_protect_kernel_defaults", "kubelet.config.protectKernelDefaults", Switch),
+    custom("kubelet_protect_kernel_defaults", "kubelet.config.protectKernelDefaults system.sysctls", protect_kernel_defaults),
     host_field("kubelet_fail_cgroup_v1", "kubelet.config.failCgroupV1", Switch),
     host_field("kubelet_cpu_manager_policy", "kubelet.config.cpuManagerPolicy", Text),
     host_field("kubelet_cpu_manager_policy_options", "kubelet.config.cpuManagerPolicyOptions", Flags),
@@ -118,6 +118,22 @@ fn enforcement(mapper: &mut Mapper) {
             Some(list) => mapper.refuse(&list, "only `pods` is enforced"),
             None => {}
         }
+    }
+}
+
+/// A kubelet that may not change these refuses to start unless they are set for it.
+fn protect_kernel_defaults(mapper: &mut Mapper) {
+    if let Some(on) = mapper.get_as("kubelet_protect_kernel_defaults", Switch).filter(|on| on.value == true) {
+        mapper.set("kubelet.config.protectKernelDefaults", &on);
+        let expected = json!({
+            "kernel.keys.root_maxbytes": 25_000_000,
+            "kernel.keys.root_maxkeys": 1_000_000,
+            "kernel.panic": 10,
+            "kernel.panic_on_oops": 1,
+            "vm.overcommit_memory": 1,
+            "vm.panic_on_oom": 0,
+        });
+        mapper.set("system.sysctls", &on.with(expected));
     }
 }
 

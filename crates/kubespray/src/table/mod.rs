@@ -184,7 +184,7 @@ mod tests {
     #[test]
     fn rules_name_only_what_kubespray_has() {
         // Its roles read these without giving them a default.
-        let undeclared = ["ip", "ip6", "peers"];
+        let undeclared = ["ip", "ip6", "peers", "*_digest_checksum"];
         let exists = |pattern: &str| known::names().any(|name| matches(pattern, name));
         let unknown: Vec<_> = patterns()
             .map(|(name, _)| name)

@@ -63,6 +63,17 @@ pub(super) const FILTERS: &[(&str, Filter)] = &[
     }),
 ];
 
+/// Python's `dict`, which unlike minijinja's also takes a list of pairs.
+pub(super) fn dict(args: &[Value]) -> Result {
+    let pair = |pair: &Value| match &items(pair)?[..] {
+        [key, value] => Ok((key.clone(), value.clone())),
+        _ => Err(invalid("`dict` needs pairs")),
+    };
+    let entries =
+        |arg: &Value| if is_list(arg) { items(arg)?.iter().map(pair).collect() } else { pairs(arg) };
+    Ok(Value::from_pairs(args.iter().map(entries).collect::<Result<Vec<_>>>()?.concat()))
+}
+
 fn one_or_many(value: &Value) -> Result<Vec<Value>> {
     if is_list(value) { items(value) } else { Ok(vec![value.clone()]) }
 }

@@ -72,7 +72,10 @@ pub(super) fn add_to(environment: &mut Environment<'static>) {
             if NEED_EVERY_ITEM.contains(&name) && !args.last().is_some_and(Value::is_kwargs) {
                 args[0] = settle(&args[0])?;
             }
-            UNCHANGED.empty_state().apply_filter(name, &args)
+            let result = UNCHANGED.empty_state().apply_filter(name, &args)?;
+            // Jinja's `indent` keeps the last newline.
+            let lost_newline = name == "indent" && args[0].as_str().is_some_and(|text| text.ends_with('\n'));
+            Ok(if lost_newline { format!("{result}\n").into() } else { result })
         });
     }
     for (name, filter) in [
@@ -100,6 +103,7 @@ pub(super) fn add_to(environment: &mut Environment<'static>) {
             filter(&value, &Args::new(args.into_values())?)
         });
     }
+    environment.add_function("dict", |args: Rest<ValueOrKwargs>| collections::dict(&args.into_values()));
     predicates::add_to(environment);
 }
 
