@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::mapper::{Mapper, Member};
 use crate::tree::Tree;
 
-/// What each node says, by the fields that it sets and whether those are lists.
+/// What each node says, by the field that it sets and whether that is a list.
 type Stated<'a> = IndexMap<(String, bool), Vec<(&'a Member, &'a Tree)>>;
 
 /// Runs after the other mappings, since in MCP a flag wins over the parameter of the same meaning.
@@ -24,12 +24,10 @@ pub fn map(mapper: &mut Mapper) {
         }
     }
     map_kubelet(mapper, &mut stated);
-    for ((fields, is_list), values) in stated {
-        for field in fields.split(' ') {
-            match mapper.one_of(field, values.iter().copied()) {
-                Some(list) if is_list => mapper.set(field, list.as_list(), list),
-                value => mapper.copy(field, value),
-            }
+    for ((field, is_list), values) in stated {
+        match mapper.one_of(&field, values) {
+            Some(list) if is_list => mapper.set(&field, list.as_list(), list),
+            value => mapper.copy(&field, value),
         }
     }
 }
@@ -94,7 +92,7 @@ fn flags<'a>(
 /// What becomes of a key of `daemon_opts` that is not simply passed on.
 #[derive(Clone, Copy)]
 enum Flag {
-    /// Sets fields of the spec, separated by spaces, from which Keelson derives the flag's effect.
+    /// Sets a field of the spec, from which Keelson derives the flag and what goes with it.
     Field(&'static str),
     /// The same, for a comma-separated list.
     List(&'static str),
@@ -129,41 +127,11 @@ fn flag_rule(program: &str, flag: &str) -> Option<Flag> {
         | ("controller_manager" | "scheduler", "address" | "port")
         | ("controller_manager", "pod-eviction-timeout" | "horizontal-pod-autoscaler-use-rest-clients")
         | ("scheduler", "policy-config-file")
+        | ("proxy", "cleanup-ipvs" | "conntrack-max" | "healthz-port" | "resource-container" | "udp-timeout")
         | ("kubelet", "allow-privileged" | "cadvisor-port" | "container-runtime" | "require-kubeconfig")
         | ("kubelet", "network-plugin" | "cni-bin-dir" | "cni-conf-dir" | "image-pull-progress-deadline") => {
             Flag::Refused("is a flag that Kubernetes no longer has")
         }
-        ("proxy", _) if !matches!(flag, "v" | "vmodule") => proxy_rule(flag),
         _ => return None,
-    })
-}
-
-/// kube-proxy disregards its flags once it has a configuration file, so each must become a field of that.
-fn proxy_rule(flag: &str) -> Flag {
-    Flag::Field(match flag {
-        "bind-address" => "kubeProxy.config.bindAddress",
-        "healthz-bind-address" => "kubeProxy.config.healthzBindAddress",
-        "metrics-bind-address" => "kubeProxy.config.metricsBindAddress",
-        "config-sync-period" => "kubeProxy.config.configSyncPeriod",
-        "oom-score-adj" => "kubeProxy.config.oomScoreAdj",
-        "profiling" => "kubeProxy.config.enableProfiling",
-        "kube-api-burst" => "kubeProxy.config.clientConnection.burst",
-        "kube-api-qps" => "kubeProxy.config.clientConnection.qps",
-        "conntrack-max-per-core" => "kubeProxy.config.conntrack.maxPerCore",
-        "conntrack-min" => "kubeProxy.config.conntrack.min",
-        "conntrack-tcp-timeout-close-wait" => "kubeProxy.config.conntrack.tcpCloseWaitTimeout",
-        "conntrack-tcp-timeout-established" => "kubeProxy.config.conntrack.tcpEstablishedTimeout",
-        "masquerade-all" => "kubeProxy.config.iptables.masqueradeAll kubeProxy.config.nftables.masqueradeAll",
-        "iptables-sync-period" => "kubeProxy.config.iptables.syncPeriod kubeProxy.config.nftables.syncPeriod",
-        "iptables-min-sync-period" => {
-            "kubeProxy.config.iptables.minSyncPeriod kubeProxy.config.nftables.minSyncPeriod"
-        }
-        "ipvs-scheduler" => "kubeProxy.config.ipvs.scheduler",
-        "ipvs-strict-arp" => "kubeProxy.config.ipvs.strictARP",
-        "ipvs-sync-period" => "kubeProxy.config.ipvs.syncPeriod",
-        "ipvs-min-sync-period" => "kubeProxy.config.ipvs.minSyncPeriod",
-        "ipvs-exclude-cidrs" => return Flag::List("kubeProxy.config.ipvs.excludeCIDRs"),
-        "nodeport-addresses" => return Flag::List("kubeProxy.config.nodePortAddresses"),
-        _ => return Flag::Refused("has no known place in kube-proxy's configuration, `kubeProxy.config`"),
     })
 }
