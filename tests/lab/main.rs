@@ -3,3 +3,4 @@
 mod harness;
 mod lifecycle;
 mod packaging;
+mod reclass;

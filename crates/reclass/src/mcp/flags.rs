@@ -127,7 +127,10 @@ fn flag_rule(program: &str, flag: &str) -> Option<Flag> {
         | ("controller_manager" | "scheduler", "address" | "port")
         | ("controller_manager", "pod-eviction-timeout" | "horizontal-pod-autoscaler-use-rest-clients")
         | ("scheduler", "policy-config-file")
-        | ("proxy", "cleanup-ipvs" | "conntrack-max" | "healthz-port" | "resource-container" | "udp-timeout")
+        | (
+            "proxy",
+            "cleanup-ipvs" | "conntrack-max" | "healthz-port" | "resource-container" | "udp-timeout",
+        )
         | ("kubelet", "allow-privileged" | "cadvisor-port" | "container-runtime" | "require-kubeconfig")
         | ("kubelet", "network-plugin" | "cni-bin-dir" | "cni-conf-dir" | "image-pull-progress-deadline") => {
             Flag::Refused("is a flag that Kubernetes no longer has")
