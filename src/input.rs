@@ -130,7 +130,7 @@ impl Input {
 
     /// The spec, for offline commands. Prints the input's notes.
     pub fn spec(&self) -> Result<Spec> {
-        build(&self.draft()?)
+        self.build(&self.draft()?)
     }
 
     /// The spec, for commands that may ask the hosts for facts that the inventory refers to.
@@ -145,11 +145,11 @@ impl Input {
         let Some(targets) =
             targets.collect::<Option<Vec<_>>>().filter(|targets| !targets.is_empty() && !is_hopeless())
         else {
-            return build(&draft);
+            return self.build(&draft);
         };
         let reports = keelson_execute::template_facts(targets).await?;
         let facts = reports.into_iter().map(|(host, lines)| (host, keelson_kubespray::ansible_facts(&lines)));
-        build(&self.map(&sources, facts.collect())?.draft)
+        self.build(&self.map(&sources, facts.collect())?.draft)
     }
 
     /// The hosts that an Ansible pattern picks, by the inventory's own groups or else by roles.
@@ -163,6 +163,13 @@ impl Input {
         };
         let picked = sources.limit(pattern, &self.map(&sources, HashMap::new())?.host_names)?;
         Ok(picked.into_iter().filter_map(|index| Some(spec.hosts.get(index)?.name.clone())).collect())
+    }
+
+    fn build(&self, draft: &Draft) -> Result<Spec> {
+        draft.notes.iter().for_each(crate::output::note);
+        let mut spec = draft.build()?;
+        crate::sources::find_lock(&mut spec, &self.inventory);
+        Ok(spec)
     }
 
     fn kubespray(&self) -> Result<Option<Sources>> {
@@ -236,11 +243,6 @@ impl Input {
         }
         Ok(PASSWORDS.get_or_init(|| passwords).clone())
     }
-}
-
-fn build(draft: &Draft) -> Result<Spec> {
-    draft.notes.iter().for_each(crate::output::note);
-    Ok(draft.build()?)
 }
 
 fn ask_once(answer: &OnceLock<String>, prompt: &str) -> Result<String> {

@@ -10,6 +10,7 @@ mod output;
 mod plan_view;
 mod progress;
 mod sources;
+mod transfers;
 
 use std::process::ExitCode;
 

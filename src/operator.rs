@@ -1,13 +1,13 @@
 //! The flow that connected commands share: observe, plan, ask, execute.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, bail};
 use keelson_execute::{Observer, Run, Stop};
 use keelson_pki::Keyring;
-use keelson_plan::{Cluster, Goal, Inputs, Observed, Plan, find_keyring, objects};
+use keelson_plan::{Cluster, Goal, Inputs, Observed, Plan, delivery, find_keyring, objects};
 use keelson_problem::Problem;
 use keelson_spec::{Host, Name, Role, Spec};
 
@@ -77,6 +77,7 @@ impl Operator {
         let hosts: Vec<_> = spec.hosts.iter().filter(is_asked).collect();
         let (observer, observed) =
             Observer::connect(&spec, &hosts, (reach == Reach::Locked).then_some(&stop)).await?;
+        keelson_execute::choose_delegate(&sources.store, &spec, &observed, &observer.connections);
         let found = find_keyring(&spec, &observed)?;
         let has_keys = found.is_some();
         let keyring = Arc::new(found.map_or_else(|| Keyring::generate(observed.now), Ok)?);
@@ -138,17 +139,9 @@ impl Operator {
             let cluster = Cluster::new(self.inputs(goal))?;
             paths = cluster.groups()?.iter().flat_map(|group| &group.objects).map(objects::path).collect();
             paths.extend(keelson_plan::watched_paths(&cluster));
-            // Hosts of one kind need the same programs.
-            let seen =
-                self.spec.hosts.iter().filter_map(|host| {
-                    Some(((&host.roles, self.observed.hosts.get(&host.name)?.arch()), host))
-                });
-            let kinds: BTreeMap<_, _> = seen.collect();
-            let programs = kinds
-                .values()
-                .flat_map(|host| cluster.wanted(host).all_programs().cloned().collect::<Vec<_>>());
-            let programs: Vec<_> = programs.collect();
-            self.sources.store.pin(&mut self.sources.catalogue, &programs).await?;
+            let needs =
+                delivery::kinds(&cluster).iter().map(|hosts| delivery::needs(&cluster, hosts[0])).collect();
+            self.sources.store.pin_all(&mut self.sources.catalogue, needs).await?;
         }
         if !matches!(goal, Goal::Reset) {
             self.run.observe_cluster(&self.spec, &mut self.observed, &paths).await?;
@@ -204,6 +197,7 @@ impl Operator {
         if plan.steps.is_empty() {
             return Ok(());
         }
+        self.run.resolve(plan).await?;
         let vital: HashSet<_> =
             self.spec.hosts.iter().filter(is_control_host).map(|host| &host.name).collect();
         let mut display = progress::Display::new(plan);

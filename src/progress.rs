@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use console::style;
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
 use keelson_execute::{Event, Outcome};
 use keelson_plan::{Action, Plan, Step, StepId};
 
@@ -51,9 +51,9 @@ impl<'a> Display<'a> {
             format!("{{prefix:{width}.bold}} {{bar:20.green/dim}} {{pos:>3}}/{{len:3}} {{wide_msg}}");
         let look =
             ProgressStyle::with_template(&template).expect("the template is fixed").progress_chars("━━─");
-        let screen = MultiProgress::new();
         for name in names {
-            let bar = screen.add(ProgressBar::new(0).with_style(look.clone()).with_prefix(name.to_owned()));
+            let bar = crate::transfers::SCREEN
+                .add(ProgressBar::new(0).with_style(look.clone()).with_prefix(name.to_owned()));
             display.lines.insert(
                 name,
                 Line { bar, running: BTreeSet::new(), has_failed: false, last_end: Duration::ZERO },

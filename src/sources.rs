@@ -1,11 +1,25 @@
 //! The catalogue, the store behind it, and the release manifests that the planner reads.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use keelson_artifacts::{Catalogue, File, Store};
 use keelson_spec::{Arch, Spec};
+
+/// Hidden, because Ansible reads every other file in an inventory's folder.
+pub fn default_lock(inventories: &[PathBuf]) -> PathBuf {
+    let inventory = inventories.first().map_or(Path::new("."), PathBuf::as_path);
+    let folder = if inventory.is_dir() { inventory } else { inventory.parent().unwrap_or(inventory) };
+    folder.join(".keelson.lock")
+}
+
+/// Has a spec that names no lock file obey the one beside its inventory.
+pub fn find_lock(spec: &mut Spec, inventories: &[PathBuf]) {
+    if spec.artifacts.lock.is_none() {
+        spec.artifacts.lock = Some(default_lock(inventories)).filter(|path| path.exists());
+    }
+}
 
 pub struct Sources {
     pub store: Store,
@@ -16,6 +30,7 @@ pub struct Sources {
 impl Sources {
     pub fn open(spec: &Spec, bundle: Option<&Path>) -> Result<Self> {
         let (mut catalogue, store) = (Catalogue::new(spec)?, Store::open(spec, bundle)?);
+        crate::transfers::show(&store);
         store.pin_offline(&mut catalogue);
         Ok(Self { store, catalogue, manifests: BTreeMap::new() })
     }

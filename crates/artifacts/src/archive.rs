@@ -1,7 +1,8 @@
-//! Reading tar archives that someone else made. No name from an archive becomes a path on this machine.
+//! Tar archives. No name from an archive becomes a path on this machine.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Component, Path};
 
 use anyhow::{Result, bail};
@@ -78,13 +79,16 @@ impl Guard {
     }
 }
 
-/// Refuses an archive that would not be safe for a host's `tar` to unpack.
-pub(crate) fn inspect(blob: &Blob) -> Result<()> {
-    let mut guard = Guard::default();
-    for entry in open(blob)?.entries()? {
-        guard.admit(&entry?)?;
+/// Writes a tar archive that is the same each time.
+pub(crate) fn pack(files: &BTreeMap<String, Blob>, to: impl Write) -> Result<()> {
+    let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK, to));
+    for (name, blob) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(blob.size);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, name, blob.open()?)?;
     }
-    Ok(())
+    Ok(archive.into_inner()?.flush()?)
 }
 
 /// Copies the wanted programs into the cache, and gives each with its name.

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use keelson_problem::{Problem, Problems};
-use keelson_spec::{Arch, Artifacts, Download, ImageName, Sha256, Spec, Version};
+use keelson_spec::{Arch, Artifacts, Download, ImageName, Plugin, Sha256, Spec, Tool, Version, WebAddress};
 use serde::{Deserialize, Serialize};
 
 use crate::address::{layout_path, without_login, without_secrets};
@@ -67,6 +67,9 @@ pub struct File {
     /// What to take from the archive. Empty if the file is used as it is.
     #[serde(skip)]
     pub programs: Vec<String>,
+    /// Whether it is taken with all its programs, and not just the usual ones.
+    #[serde(skip)]
+    is_whole: bool,
     /// The name of the published checksum file beside it.
     #[serde(skip)]
     pub(crate) sums: Option<&'static str>,
@@ -86,7 +89,8 @@ impl File {
     /// The folder on a host in which its programs lie.
     pub fn folder(&self) -> String {
         let content = self.sha256.as_deref().map_or("unpinned", |sum| &sum[..8]);
-        format!("/opt/keelson/{}/{}-{content}", self.name, self.version)
+        let extent = if self.is_whole { "-all" } else { "" };
+        format!("/opt/keelson/{}/{}-{content}{extent}", self.name, self.version)
     }
 
     pub(crate) fn sums_beside(&self, own_name: &str) -> Option<String> {
@@ -131,6 +135,7 @@ pub struct Catalogue {
     /// Versions that the spec sets outside `artifacts`.
     versions: BTreeMap<&'static str, Version>,
     dns: Option<Version>,
+    needs_every_cni_plugin: bool,
     /// From the lock file, bundle or folder. These replace the embedded checksums.
     pub(crate) pinned: Pins,
     /// Checksums recorded at first use, by address. These only fill gaps.
@@ -148,6 +153,12 @@ impl Catalogue {
             ("containerd", spec.containerd.version),
             ("runc", spec.containerd.runc_version),
             ("cni-plugins", spec.network.cni_plugins_version),
+            ("calicoctl", spec.network.calico.version),
+            ("manifest-calico", spec.network.calico.version),
+            ("manifest-calico-typha", spec.network.calico.version),
+            ("manifest-canal", spec.network.calico.version),
+            ("manifest-flannel", spec.network.flannel.version),
+            ("manifest-multus", spec.network.multus.version),
         ];
         check(settings).or_ok(Self {
             settings: settings.clone(),
@@ -155,6 +166,10 @@ impl Catalogue {
             release,
             versions: versions.into_iter().filter_map(|(name, version)| Some((name, version?))).collect(),
             dns: spec.dns.version,
+            // Where the user brings the networks, nothing says which plugins those call.
+            needs_every_cni_plugin: spec.network.plugin == Plugin::None
+                || spec.network.multus.enabled
+                || settings.tools.contains(&Tool::CniPlugins),
             pinned: Pins::default(),
             recorded: BTreeMap::new(),
         })
@@ -179,30 +194,49 @@ impl Catalogue {
             |text: &str| text.replace("{version}", &version.to_string()).replace("{arch}", &arch.to_string());
         let upstream = fill(&entry.url);
         let path = layout_path(&upstream);
-        let url =
-            without_login(&self.own_url(name).map_or_else(|| self.mirrored(upstream), |url| fill(&url)));
+        let url = without_login(
+            &self
+                .own_url(name)
+                .map_or_else(|| self.mirrored(upstream, self.settings.mirror.as_ref()), |url| fill(&url)),
+        );
         let stated = self.settings.files.get(name).and_then(|change| change.sha256.as_ref()?.of(arch));
+        let is_whole = name == "cni-plugins" && self.needs_every_cni_plugin;
         File {
             name: name.to_owned(),
             version,
             // A manifest is one file, whoever asks for it.
             arch: if entry.url.contains("{arch}") { arch } else { Arch::default() },
             sha256: self.checksum(stated, &path, &url),
-            programs: entry.programs.iter().map(|program| fill(program)).collect(),
+            programs: if is_whole {
+                vec!["*".into()]
+            } else {
+                entry.programs.iter().map(|program| fill(program)).collect()
+            },
+            is_whole,
             sums: entry.sums.as_deref(),
             url,
             path,
         }
     }
 
-    /// One of the user's own files.
+    /// One of the user's own files, which a mirror of upstream would not hold.
     pub fn download(&self, download: &Download, arch: Arch) -> Option<File> {
         let written = without_login(&download.url.as_ref()?.expose().replace("{arch}", &arch.to_string()));
         let path = layout_path(&written);
-        let url = without_login(&self.mirrored(written));
+        let url = without_login(&self.mirrored(written, None));
         let sha256 = self.checksum(download.sha256.as_ref().and_then(|sums| sums.of(arch)), &path, &url);
         let (name, version) = (download.name.to_string(), Version::new(0, 0, 0));
-        Some(File { name, version, arch, url, sha256, path, programs: Vec::new(), sums: None })
+        Some(File {
+            name,
+            version,
+            arch,
+            url,
+            sha256,
+            path,
+            programs: Vec::new(),
+            is_whole: false,
+            sums: None,
+        })
     }
 
     fn own_url(&self, name: &str) -> Option<String> {
@@ -213,10 +247,10 @@ impl Catalogue {
         written(name).map(str::to_owned).or_else(|| Some(format!("{}/{name}", beside_kubelet()?)))
     }
 
-    fn mirrored(&self, url: String) -> String {
+    fn mirrored(&self, url: String, mirror: Option<&WebAddress>) -> String {
         let path = layout_path(&url);
         let (site, rest) = path.split_once('/').unwrap_or_default();
-        match (self.settings.sites.get(site), &self.settings.mirror) {
+        match (self.settings.sites.get(site), mirror) {
             (Some(base), _) => format!("{}/{rest}", base.expose().trim_end_matches('/')),
             (None, Some(base)) => format!("{}/{path}", base.expose().trim_end_matches('/')),
             (None, None) => url,

@@ -9,7 +9,7 @@ use futures_util::future::{FutureExt, join};
 use keelson_spec::Arch;
 
 use crate::cache::{Blob, replace};
-use crate::catalogue::{File, Image};
+use crate::catalogue::{Catalogue, File, Image};
 use crate::checksum::{parse_line, typed};
 use crate::folder::SUMS;
 use crate::pins::Pins;
@@ -19,6 +19,17 @@ use crate::store::{Store, all};
 pub struct Needs {
     pub files: BTreeSet<File>,
     pub images: BTreeSet<(Image, Arch)>,
+}
+
+impl FromIterator<Self> for Needs {
+    fn from_iter<T: IntoIterator<Item = Self>>(each: T) -> Self {
+        let mut all = Self::default();
+        for needs in each {
+            all.files.extend(needs.files);
+            all.images.extend(needs.images);
+        }
+        all
+    }
 }
 
 impl Store {
@@ -32,9 +43,11 @@ impl Store {
         Ok(blobs.into_iter().flatten().map(|blob| (blob.sha256.clone(), blob)).collect())
     }
 
-    /// Gives the size of it all.
+    /// Also unpacks the programs, so that a bad archive shows now. Gives the size of the downloads.
     pub async fn fetch_all(&self, needs: &Needs) -> Result<u64> {
-        Ok(self.gather(needs).await?.values().map(|blob| blob.size).sum())
+        let size = self.gather(needs).await?.values().map(|blob| blob.size).sum();
+        all(needs.files.iter().map(|file| self.payload(file)).collect()).await?;
+        Ok(size)
     }
 
     async fn pins(&self, needs: &Needs) -> Result<Pins> {
@@ -50,8 +63,28 @@ impl Store {
         Ok(pins)
     }
 
+    /// Finds what a bundle lacks, and images that no registry has, without moving anything large.
+    pub async fn resolve(&self, needs: &Needs) -> Result<()> {
+        let files = needs.files.iter().map(|file| async { self.check_source(file) }.left_future());
+        // A folder's image would be copied whole.
+        let images = needs.images.iter().filter(|_| self.0.folder.is_none());
+        let images = images.map(|(image, _)| async { self.0.root(image).await.map(drop) }.right_future());
+        all(files.chain(images).collect()).await.map(drop)
+    }
+
+    /// Gives the catalogue the checksums that it lacks and, under `alwaysPull`, today's digests.
+    pub async fn pin_all(&self, catalogue: &mut Catalogue, mut needs: Needs) -> Result<()> {
+        self.pin(catalogue, &Vec::from_iter(std::mem::take(&mut needs.files))).await?;
+        needs.images.retain(|(image, _)| self.0.http.settings.always_pull && image.digest.is_none());
+        catalogue.pinned.extend(&self.pins(&needs).await?);
+        Ok(())
+    }
+
+    /// Keeps the file's other pins, since several clusters may share it.
     pub async fn write_lock(&self, needs: &Needs, path: &Path) -> Result<()> {
-        self.pins(needs).await?.write(path)
+        let mut pins = if path.exists() { Pins::read(path)? } else { Pins::default() };
+        pins.extend(&self.pins(needs).await?);
+        pins.write(path)
     }
 
     pub async fn write_bundle(&self, needs: &Needs, path: &Path) -> Result<()> {
@@ -64,8 +97,7 @@ impl Store {
         self.gather(needs).await?;
         for file in &needs.files {
             let (blob, path) = (self.blob(file).await?, root.join(&file.path));
-            replace(&path, |to| Ok(std::io::copy(&mut blob.open()?, to).map(drop)?))?;
-            list(&root.join(SUMS), &file.path, &blob.sha256)?;
+            put(root, &file.path, &blob)?;
             // A Keelson that does not know this version asks the mirror, as it would ask upstream.
             let name = file.path.rsplit('/').next().unwrap_or_default();
             if let Some(sums) = file.sums_beside(name) {
@@ -73,23 +105,20 @@ impl Store {
             }
         }
         for (image, arch) in &needs.images {
-            let payload = self.0.layout(image, *arch, vec![image.upstream.to_string()]).await?;
-            let name = format!("images/{}_{arch}.tar", image.upstream.replace(['/', ':', '@'], "_"));
-            let mut sha256 = String::new();
-            replace(&root.join(&name), |file| {
-                let mut hashing = std::io::BufWriter::with_capacity(
-                    crate::checksum::CHUNK,
-                    crate::checksum::Hashing::new(file),
-                );
-                payload.write_tar(&mut hashing)?;
-                hashing.flush()?;
-                sha256 = hashing.get_ref().sha256();
-                Ok(())
-            })?;
-            list(&root.join(SUMS), &name, &sha256)?;
+            let archive = self.0.archive(image, *arch, vec![image.upstream.to_string()]).await?;
+            put(
+                root,
+                &format!("images/{}_{arch}.tar", image.upstream.replace(['/', ':', '@'], "_")),
+                &archive,
+            )?;
         }
         Ok(())
     }
+}
+
+fn put(root: &Path, path: &str, blob: &Blob) -> Result<()> {
+    replace(&root.join(path), |to| Ok(std::io::copy(&mut blob.open()?, to).map(drop)?))?;
+    list(&root.join(SUMS), path, &blob.sha256)
 }
 
 /// Sets one line of a checksum list, and keeps the others.

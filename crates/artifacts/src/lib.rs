@@ -26,6 +26,6 @@ pub use checksum::sha256;
 pub use export::Needs;
 pub use http::Remote;
 pub use image::push::Pushed;
-pub use payload::Payload;
+pub use payload::{Item, Payload};
 pub use progress::{Progress, Watcher};
 pub use store::Store;

@@ -68,12 +68,16 @@ impl Store {
             for arch in [Arch::Amd64, Arch::Arm64] {
                 let file = catalogue.file_at(name, version, arch);
                 let sum = match file.sums {
-                    Some(_) => self.published(&file).await.map(|sum| String::from(&*sum)),
-                    None => self.0.http.document(&file.url).await.map(|manifest| crate::sha256(&manifest)),
+                    Some(_) => self.published(&file).await.map(|sum| sum.map(|sum| String::from(&*sum))),
+                    None => {
+                        self.0.http.document(&file.url).await.map(|manifest| Some(crate::sha256(&manifest)))
+                    }
                 };
                 match sum {
                     Err(error) if is_not_found(&error) => break,
-                    sum => found.push((file.path, sum?)),
+                    Err(error) => return Err(error),
+                    Ok(None) => break,
+                    Ok(Some(sum)) => found.push((file.path, sum)),
                 }
                 gaps = 0;
             }

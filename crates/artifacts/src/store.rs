@@ -17,10 +17,10 @@ use crate::checksum::{find_published, sha256_of_file, typed};
 use crate::download::Wanted;
 use crate::folder::Folder;
 use crate::http::{Http, Remote};
+use crate::image;
 use crate::payload::Payload;
 use crate::pins::Pins;
-use crate::progress::Watcher;
-use crate::{archive, image};
+use crate::progress::{Progress, Watcher};
 
 /// Enough to fill a link, and fewer than the ten sessions that a delegate's sshd allows.
 const TRANSFERS_AT_ONCE: usize = 6;
@@ -38,7 +38,7 @@ pub(crate) struct Shared {
     pub transfers: Semaphore,
     pub blobs: Memo<Blob>,
     pub images: image::State,
-    payloads: Memo<Payload>,
+    pub payloads: Memo<Payload>,
 }
 
 /// Work that is done once a run. A failure is kept too, or each of a thousand hosts would repeat its retries.
@@ -111,6 +111,19 @@ impl Store {
         let _ = self.0.http.reporter.0.set(watcher);
     }
 
+    pub fn report(&self, name: &str, progress: Progress) {
+        self.0.http.reporter.tell(name, progress);
+    }
+
+    /// The config with which `curl` on a host downloads the file. It may hold a login.
+    pub fn curl_config(&self, file: &File) -> Result<String> {
+        let request = self.0.http.file_request(&file.url)?;
+        let stall = self.0.http.settings.stall_seconds;
+        let limits = format!("connect-timeout = {stall}\nspeed-time = {stall}\nspeed-limit = 1\n");
+        let onward = if request.url.scheme() == "https" { "proto-redir = \"=https\"\n" } else { "" };
+        Ok(self.0.http.curl_config(&request)? + &limits + onward)
+    }
+
     /// Has a host make all requests from now on.
     pub fn download_through(&self, remote: Remote) {
         let _ = self.0.http.remote.set(remote);
@@ -151,28 +164,33 @@ impl Store {
         }
         self.check_source(file)?;
         let sum = match file.sums {
-            Some(_) => self.published(file).await.with_context(|| {
-                format!(
-                    "the checksum of {} {} is not known; set artifacts.files.{0}.sha256",
-                    file.name, file.version
-                )
-            })?,
+            Some(_) => {
+                let (name, version) = (&file.name, file.version);
+                let unknown = || {
+                    format!(
+                        "the checksum of {name} {version} is not known; set artifacts.files.{name}.sha256"
+                    )
+                };
+                let published = self.published(file).await.with_context(unknown)?;
+                let unlisted = || format!("the list beside {} leaves it out", without_secrets(&file.url));
+                published.with_context(unlisted).with_context(unknown)?
+            }
             None => typed(&store.blobs.once(&file.url, self.download(file, None)).await?.sha256),
         };
         store.cache.record(&file.url, &sum)?;
         Ok(sum)
     }
 
-    pub(crate) async fn published(&self, file: &File) -> Result<Sha256> {
+    pub(crate) async fn published(&self, file: &File) -> Result<Option<Sha256>> {
         let (folder, name) =
             file.url.split('?').next().and_then(|url| url.rsplit_once('/')).unwrap_or_default();
         let list = format!("{folder}/{}", file.sums_beside(name).unwrap_or_default());
         let found = find_published(&String::from_utf8_lossy(&self.0.http.document(&list).await?), name);
-        Ok(typed(&found.with_context(|| format!("{list} holds no checksum of {name}"))?))
+        Ok(found.as_deref().map(typed))
     }
 
     /// A bundle is all there is: nothing is then taken from the network.
-    fn check_source(&self, file: &File) -> Result<()> {
+    pub(crate) fn check_source(&self, file: &File) -> Result<()> {
         match &self.0.bundle {
             Some(bundle) if !file.sha256.as_ref().is_some_and(|sum| bundle.holds(sum)) => Err(anyhow!(
                 "the bundle {} lacks {}, or holds another build of it; make it again for this inventory",
@@ -195,7 +213,7 @@ impl Store {
         })
     }
 
-    pub(crate) async fn blob(&self, file: &File) -> Result<Blob> {
+    pub async fn blob(&self, file: &File) -> Result<Blob> {
         let sha256 = self.checksum(file).await?;
         let work = async {
             self.check_source(file)?;
@@ -217,47 +235,13 @@ impl Store {
         Some(self.0.local(&file.path, file.sha256.as_deref()?).ok()??.path)
     }
 
-    /// The file's programs under their own names. A file that is not an archive has the catalogue's name.
-    pub async fn payload(&self, file: &File) -> Result<Payload> {
-        if file.programs.is_empty() {
-            return Ok(Payload { files: vec![(file.name.clone(), self.blob(file).await?)] });
-        }
-        let key = format!("programs {:?} of {}", file.programs, self.checksum(file).await?);
-        let work = async {
-            let recorded = key.clone();
-            if let Some(payload) = blocking(&self.0, move |store| Ok(store.unpacked(&recorded))).await? {
-                return Ok(payload);
-            }
-            let (blob, wanted, key) = (self.blob(file).await?, file.programs.clone(), key.clone());
-            let unpack = move |store: &Shared| {
-                let files = archive::extract(&blob, &wanted, &store.cache)?;
-                store
-                    .cache
-                    .record(&key, &Vec::from_iter(files.iter().map(|(name, blob)| (name, &blob.sha256))))?;
-                Ok(Payload { files })
-            };
-            blocking(&self.0, unpack)
-                .await
-                .with_context(|| format!("cannot unpack {}", without_secrets(&file.url)))
-        };
-        self.0.payloads.once(&key, work).await
-    }
-
-    /// Refuses an archive that a host is to unpack, if anything in it could land outside its folder.
-    pub async fn inspect(&self, file: &File) -> Result<()> {
-        let blob = self.blob(file).await?;
-        let key = format!("inspected {}", blob.sha256);
-        let work = blocking(&self.0, move |_| archive::inspect(&blob).map(|()| blob));
-        let inspected = self.0.blobs.once(&key, work).await;
-        inspected.map(drop).with_context(|| format!("cannot unpack {}", without_secrets(&file.url)))
-    }
-
-    /// The image as an OCI layout, whose tar is what `ctr images import` takes.
+    /// The image as `image.tar`, which `ctr images import` takes.
     pub async fn image_archive(&self, image: &Image, arch: Arch) -> Result<Payload> {
-        self.0
-            .payloads
-            .once(&format!("{} {arch}", image.reference), self.0.layout(image, arch, image.names_on_host()))
-            .await
+        let work = async {
+            let archive = self.0.archive(image, arch, image.names_on_host()).await?;
+            Ok(Payload::plain([("image.tar".into(), archive)]))
+        };
+        self.0.payloads.once(&format!("{:?} {arch}", image.names_on_host()), work).await
     }
 }
 
@@ -271,11 +255,5 @@ impl Shared {
             (_, Some(folder)) => folder.verified(path, sha256, &self.cache),
             (None, None) => Ok(None),
         }
-    }
-
-    fn unpacked(&self, key: &str) -> Option<Payload> {
-        let programs: Vec<(String, Sha256)> = self.cache.recall(key)?;
-        let files = programs.into_iter().map(|(name, sum)| Some((name, self.cache.get(&sum)?)));
-        Some(Payload { files: files.collect::<Option<_>>()? })
     }
 }

@@ -18,6 +18,7 @@ mod support;
 mod units;
 
 pub use api::Api;
+pub use deliver::choose_delegate;
 pub use observe::{Observer, template_facts};
 pub use run::Run;
 pub use schedule::{Event, Outcome, Stop};

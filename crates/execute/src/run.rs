@@ -9,6 +9,7 @@ use keelson_pki::Keyring;
 use keelson_plan::{Observed, Probe};
 use keelson_spec::{Name, Spec};
 
+use crate::deliver::Deliveries;
 use crate::http::Http;
 use crate::{Api, Connections};
 
@@ -17,6 +18,7 @@ pub struct Run {
     pub store: Store,
     pub api: Api,
     pub(crate) http: Arc<Http>,
+    pub(crate) deliveries: Deliveries,
     pub(crate) etcd: Probe,
     pub(crate) drain_limit: Duration,
     /// When each unit was started, by its host's clock.
@@ -39,6 +41,7 @@ impl Run {
             store,
             api: Api::new(http.clone(), spec, ready),
             http,
+            deliveries: Deliveries::new(spec, observed),
             etcd: Probe::etcd(spec),
             drain_limit: Duration::from_secs(spec.rollout.drain_timeout_seconds.into()),
             started: Mutex::default(),

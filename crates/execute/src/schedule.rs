@@ -56,6 +56,7 @@ impl Run {
         mut report: impl FnMut(Event),
     ) -> Outcome {
         let steps = &plan.steps;
+        self.deliveries.expect(plan);
         let mut unmet: Vec<_> =
             steps.iter().map(|step| step.needs.len() + usize::from(!step.needs_any.is_empty())).collect();
         let (mut followers, mut has_any) = (vec![Vec::new(); steps.len()], vec![false; steps.len()]);
@@ -79,7 +80,10 @@ impl Run {
                 let (start, failed) = (clock.elapsed(), failed.clone());
                 running.push(async move { (id, start, self.perform(step, stop, &failed).await) });
             }
-            let Some((id, start, result)) = running.next().await else { return outcome };
+            let Some((id, start, result)) = running.next().await else {
+                self.deliveries.close().await;
+                return outcome;
+            };
             let end = clock.elapsed();
             match result {
                 Some(Ok(())) => {

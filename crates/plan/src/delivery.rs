@@ -1,22 +1,122 @@
 //! Which programs and images each host still needs, and how they get there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use keelson_artifacts::{File as Program, Image};
-use keelson_spec::Arch;
+use keelson_artifacts::{File as Program, Image, Needs, sha256};
+use keelson_spec::{Arch, DownloadMode, Host, Spec};
 
 use crate::changes::Changes;
-use crate::{Action, Cluster, Facts, Plan, Step, StepId};
+use crate::components::system;
+use crate::{Action, Cluster, Facts, Plan, Step, StepId, Survey, paths};
+
+/// Holds the proxy and the authorities with which images are pulled.
+pub const CONTAINERD_ENVIRONMENT: &str = "/etc/keelson/containerd.env";
+/// The key in [`Staged`] of the step that installs packages, where downloads have to wait for it.
+pub(crate) const PACKAGES: &str = "packages";
 
 #[derive(Clone, Debug)]
 pub enum Delivery {
     /// Puts each program in its folder, with an empty `.complete-BYTES` that states their total size.
     Programs(Vec<Program>),
+    Downloads(Vec<Download>),
     Images {
         images: Vec<Image>,
         arch: Arch,
         ctr: String,
     },
+}
+
+/// One of the user's own files.
+#[derive(Clone, Debug)]
+pub struct Download {
+    pub file: Program,
+    pub path: String,
+    pub owner: String,
+    /// Empty if the user gives none, so that unpacked files keep theirs.
+    pub mode: String,
+    pub unarchive: bool,
+    /// An empty file, alone in its folder, whose name stands for all of the above.
+    pub mark: String,
+}
+
+fn mark(subject: &str, state: &str) -> String {
+    format!(
+        "{}/delivered/{}/{}",
+        paths::PROGRAMS,
+        &sha256(subject.as_bytes())[..16],
+        &sha256(state.as_bytes())[..16]
+    )
+}
+
+/// Records which digest a tag was given, which a list of names does not show.
+pub fn image_mark(image: &Image) -> Option<String> {
+    match &image.names_on_host()[..] {
+        [by_tag, by_digest] => Some(mark(by_tag, by_digest)),
+        _ => None,
+    }
+}
+
+fn downloads(cluster: &Cluster, host: &Host, arch: Arch) -> Vec<Download> {
+    let settings = &cluster.spec.artifacts;
+    let download = |entry: &keelson_spec::Download| {
+        let file = cluster.catalogue.download(entry, arch)?;
+        let (path, unarchive) = (entry.path(&settings.release_dir), entry.unarchive);
+        let owner = entry.owner.as_deref().unwrap_or("root").to_owned();
+        let mode = entry.mode.as_deref().unwrap_or_default().to_owned();
+        let mark = mark(&entry.name, &format!("{:?}", (&file.sha256, &path, &owner, &mode, unarchive)));
+        Some(Download { file, path, owner, mode, unarchive, mark })
+    };
+    settings.downloads.iter().filter(|entry| entry.is_for(host)).filter_map(download).collect()
+}
+
+/// All that a host that answered needs, whether it has it or not.
+pub fn needs(cluster: &Cluster, host: &Host) -> Needs {
+    let (wanted, arch) =
+        (cluster.wanted(host), cluster.facts(host).and_then(Facts::arch).unwrap_or_default());
+    let own = downloads(cluster, host, arch).into_iter().map(|download| download.file);
+    let images = wanted.images.iter().map(|image| (image.clone(), arch)).collect();
+    Needs { files: wanted.all_programs().cloned().chain(own).collect(), images }
+}
+
+/// The hosts that answered, grouped so that all in a group need the same.
+pub fn kinds<'a>(cluster: &Cluster<'a>) -> Vec<Vec<&'a Host>> {
+    let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (host, facts) in cluster.seen() {
+        let own: Vec<_> = cluster.spec.artifacts.downloads.iter().map(|entry| entry.is_for(host)).collect();
+        kinds.entry((&host.roles, facts.arch(), own)).or_default().push(host);
+    }
+    kinds.into_values().collect()
+}
+
+/// The commands that bringing the host its files takes, beyond coreutils.
+pub(crate) fn commands(spec: &Spec, host: &Host) -> Vec<&'static str> {
+    let settings = &spec.artifacts;
+    let by_itself = settings.mode == DownloadMode::Hosts && settings.folder.is_none();
+    let unpacks = by_itself || settings.downloads.iter().any(|entry| entry.unarchive && entry.is_for(host));
+    let needed = [("curl", by_itself), ("tar", unpacks), ("gzip", unpacks)];
+    needed.into_iter().filter(|(_, is_needed)| *is_needed).map(|(command, _)| command).collect()
+}
+
+pub(crate) fn survey(spec: &Spec, host: &Host, survey: &mut Survey) {
+    let settings = &spec.artifacts;
+    let own = settings.downloads.iter().filter(|entry| entry.url.is_some() && entry.is_for(host));
+    survey.paths.extend(own.map(|entry| entry.path(&settings.release_dir)));
+    survey.commands.push("zstd".into());
+    survey.commands.extend((settings.mode != DownloadMode::Operator).then(|| "curl".into()));
+}
+
+/// Under `artifacts.skip`, a host must hold its programs already.
+pub(crate) fn check(cluster: &Cluster, changes: &Changes, fail: &mut impl FnMut(String, &str)) {
+    let programs = changes.wanted.services.iter().flat_map(|service| &service.programs);
+    let missing =
+        programs.filter(|program| cluster.spec.artifacts.skip && !is_staged(changes.facts, program));
+    let names: Vec<_> = missing.map(|program| format!("{} {}", program.name, program.version)).collect();
+    if !names.is_empty() {
+        fail(
+            format!("it lacks {}, and downloads are skipped", names.join(", ")),
+            "--set artifacts.skip=false",
+        );
+    }
 }
 
 /// The step that fills each folder of programs on one host.
@@ -31,19 +131,28 @@ pub(crate) fn is_staged(facts: &Facts, program: &Program) -> bool {
 
 /// Adds the steps that bring programs, for each of `hosts` in order.
 /// What starts first travels first, so that it starts while the rest is on its way.
-pub(crate) fn stage(_: &Cluster, hosts: &[Changes], plan: &mut Plan) -> Vec<Staged> {
+pub(crate) fn stage(cluster: &Cluster, hosts: &[Changes], plan: &mut Plan) -> Vec<Staged> {
     let stage_host = |changes: &Changes| {
+        let Changes { host, facts, .. } = *changes;
+        if cluster.spec.artifacts.skip {
+            return Staged::new();
+        }
         let mut waves: BTreeMap<u8, Vec<Program>> = BTreeMap::new();
         for program in changes.wanted.all_programs().filter(|program| !is_staged(changes.facts, program)) {
             let wave = match program.name.as_str() {
                 "etcd" => 0,
                 "kube-apiserver" => 1,
-                _ if changes.wanted.tools.contains(program) => 3,
+                "kubelet" | "kube-proxy" => 3,
+                _ if changes.wanted.tools.contains(program) => 4,
                 _ => 2,
             };
             waves.entry(wave).or_default().push(program.clone());
         }
-        let (mut staged, mut previous) = (Staged::new(), None);
+        let lacks_a_command =
+            commands(cluster.spec, host).iter().any(|command| !facts.commands.contains(*command));
+        let packages = system::install_packages(cluster.spec, host, facts).filter(|_| lacks_a_command);
+        let mut previous = packages.map(|step| plan.add(step));
+        let mut staged = Staged::from_iter(previous.map(|step| (PACKAGES.into(), step)));
         for programs in waves.into_values() {
             let names: Vec<_> =
                 programs.iter().map(|each| format!("{} {}", each.name, each.version)).collect();
@@ -54,16 +163,36 @@ pub(crate) fn stage(_: &Cluster, hosts: &[Changes], plan: &mut Plan) -> Vec<Stag
             staged.extend(programs.iter().map(|program| (program.folder(), step)));
             previous = Some(step);
         }
+        let mut own = downloads(cluster, host, facts.arch().unwrap_or_default());
+        own.retain(|download| {
+            !facts.staged.contains_key(&download.mark) || !facts.paths.contains(&download.path)
+        });
+        if !own.is_empty() {
+            let title = format!(
+                "copy {}",
+                own.iter().map(|download| download.path.as_str()).collect::<Vec<_>>().join(", ")
+            );
+            plan.add(
+                Step::on(&host.name, title, Action::Deliver(Delivery::Downloads(own))).needing(previous),
+            );
+        }
         staged
     };
     hosts.iter().map(stage_host).collect()
 }
 
 /// The step that loads the host's missing images. The caller makes it wait for containerd.
-pub(crate) fn load_images(_: &Cluster, changes: &Changes) -> Option<Step> {
-    let facts = changes.facts;
-    let is_missing = |image: &&Image| !image.names_on_host().iter().all(|name| facts.images.contains(name));
-    let images: Vec<_> = changes.wanted.images.iter().filter(is_missing).cloned().collect();
+pub(crate) fn load_images(cluster: &Cluster, changes: &Changes) -> Option<Step> {
+    let (facts, settings) = (changes.facts, &cluster.spec.artifacts);
+    if settings.skip || !settings.preload_images {
+        return None;
+    }
+    let is_missing = |image: &&Image| {
+        !image.names_on_host().iter().all(|name| facts.images.contains(name))
+            || image_mark(image).is_some_and(|mark| !facts.staged.contains_key(&mark))
+    };
+    let images =
+        Vec::from_iter(changes.wanted.images.iter().filter(is_missing).cloned().collect::<BTreeSet<_>>());
     let containerd = changes.wanted.all_programs().find(|program| program.name == "containerd")?;
     let title = format!(
         "load {}",

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::names::*;
 pub use self::registry::*;
 use crate::checks::Checks;
-use crate::{Host, HostPath, Name, Role, Secret, Spec, Text, Version, WebAddress, Word, section};
+use crate::{Host, HostPath, Name, Port, Role, Secret, Spec, Text, Version, WebAddress, Word, section};
 
 section! {
     pub struct Artifacts {
@@ -25,7 +25,7 @@ section! {
         pub folder: Option<PathBuf>,
         /// The download cache on the operator's machine.
         pub cache: Option<PathBuf>,
-        /// The lock file to obey. By default `.keelson-NAME.lock` beside the inventory, if there is one.
+        /// The lock file to obey. By default `.keelson.lock` beside the inventory, if there is one.
         pub lock: Option<PathBuf>,
         /// A file server laid out like `folder`, to use in place of all upstream's sites.
         pub mirror: Option<WebAddress>,
@@ -37,18 +37,20 @@ section! {
         pub logins: Vec<Login>,
         /// Private certificate authorities of file servers and registries, as PEM text.
         pub authorities: Vec<String>,
-        /// Checksums hold either way.
+        /// Whether file servers' certificates are checked. Checksums hold either way.
         pub verify_tls: bool = true,
         pub retries: u32 = 4,
         /// How long a server may send nothing before the next try.
         pub stall_seconds: u32 = 30,
-        /// The gzip level of what the operator sends to hosts. Zero is fastest on a fast link.
-        pub compress: u32,
+        /// The zstd level of the programs that the operator sends to hosts that have `zstd`. Zero is none.
+        pub compress: u8 = 3,
         /// Whether hosts pass artifacts on to each other, so that the operator sends two copies at most.
         pub pass_on: bool = true,
+        /// The TCP port on which they do so, open only during a run.
+        pub pass_on_port: Port = Port(10270),
         /// Sends nothing, and stops if a host lacks one of its programs.
         pub skip: bool,
-        /// Programs for people: `crictl` on nodes, and `helm` on control planes.
+        /// Extras: `crictl` on nodes, `helm` on control planes, and `cni-plugins` for all of those.
         pub tools: BTreeSet<Tool> = [Tool::Crictl].into(),
         /// More images to load on every node.
         pub images: Vec<ImageName>,
@@ -93,8 +95,9 @@ pub enum DownloadMode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Tool {
+    CniPlugins,
     Crictl,
     Helm,
 }
@@ -185,8 +188,8 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
             "set artifacts.mode=delegate",
         );
     }
-    if artifacts.compress > 9 {
-        checks.fail("artifacts.compress", "gzip has no level above 9", "choose from 0 to 9");
+    if artifacts.compress > 19 {
+        checks.fail("artifacts.compress", "this is not a level of zstd", "choose from 0 to 19");
     }
     if artifacts.stall_seconds == 0 {
         checks.fail("artifacts.stallSeconds", "no server answers in 0 seconds", "choose 1 or more");
@@ -239,6 +242,8 @@ fn download_fault(download: &Download, artifacts: &Artifacts) -> Option<(&'stati
         Some(("has a mode that is not octal", "write it in quotes, as \"0755\""))
     } else if path.ends_with('/') || path.split('/').any(|part| matches!(part, "." | "..")) {
         Some(("does not name a file to write", "give `dest` as a file's path, without `..`"))
+    } else if !path.chars().all(|c| c.is_alphanumeric() || "/._+@%~=,:-".contains(c)) {
+        Some(("has a space or another special character in its path", "choose a plainer `dest`"))
     } else {
         None
     }

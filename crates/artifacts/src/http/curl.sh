@@ -1,16 +1,14 @@
 #!/bin/sh
-# AUTHORITIES: runs curl with the config on standard input, trusting that PEM text beside the host's own.
+# CONFIG AUTHORITIES: runs curl, trusting that PEM text beside the host's own authorities.
 set -eu
-if [ -z "$1" ]; then
-  exec curl --disable --config -
-fi
-exec 3<&0
-{
-  cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem 2>/dev/null || true
-  printf '%s\n' "$1"
-} | {
+config=$1 authorities=$2
+command -v curl >/dev/null || { echo 'it needs curl to download for the operator' >&2 && exit 1; }
+set --
+if [ -n "$authorities" ]; then
   trusted=$(mktemp)
   trap 'rm -f "$trusted"' EXIT
-  cat >"$trusted"
-  curl --disable --config - --cacert "$trusted" <&3
-}
+  cat /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem >"$trusted" 2>/dev/null || true
+  printf '%s\n' "$authorities" >>"$trusted"
+  set -- --cacert "$trusted"
+fi
+printf '%s' "$config" | curl --disable --config - "$@"

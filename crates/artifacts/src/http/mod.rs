@@ -87,6 +87,12 @@ impl Request {
         }
     }
 
+    fn all_headers(&self) -> HeaderMap {
+        let mut headers = self.headers.clone();
+        headers.extend(self.private.clone());
+        headers
+    }
+
     pub fn header(mut self, name: HeaderName, value: &str) -> Result<Self> {
         self.headers.insert(name, value.parse()?);
         Ok(self)
@@ -215,17 +221,15 @@ impl Http {
     async fn send_once(&self, request: &Request) -> Result<Response, Failure> {
         let stall = Duration::from_secs(self.settings.stall_seconds.into());
         let url = request.url.clone();
-        let mut headers = request.headers.clone();
-        headers.extend(request.private.clone());
-        let skip_verify = request.skip_verify || !self.settings.verify_tls;
         if let Some(remote) = self.remote.get() {
-            let config = self.curl_config(&url, &headers, skip_verify)?;
-            let sent = remote.get(config, &self.settings.authorities);
+            let sent = remote.get(self.curl_config(request)?, &self.settings.authorities);
             let (status, headers, body) = within(stall, sent).await?;
             return Ok(Response { status, headers, url, body: Body::Remote(body.into()), stall });
         }
-        let mut builder =
-            self.client(skip_verify)?.request(request.method.clone(), url.clone()).headers(headers);
+        let mut builder = self
+            .client(request.skip_verify)?
+            .request(request.method.clone(), url.clone())
+            .headers(request.all_headers());
         let mut limit = stall;
         if let Some(blob) = &request.body {
             builder = builder.body(upload::body(blob)?);
@@ -290,7 +294,8 @@ impl Http {
     pub fn file_request(&self, url: &str) -> Result<Request> {
         let url = url.parse()?;
         let login = login_for(&self.settings, &url).map(|(name, password)| basic(&name, &password));
-        Request::new(Method::GET, url).authorized(login.as_deref())
+        Request { skip_verify: !self.settings.verify_tls, ..Request::new(Method::GET, url) }
+            .authorized(login.as_deref())
     }
 
     pub async fn document(&self, url: &str) -> Result<Vec<u8>> {

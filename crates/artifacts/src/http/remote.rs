@@ -1,48 +1,47 @@
 //! Requests made by `curl` on a host, for an operator who has no route to the servers.
 
-use std::process::Stdio;
-
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdout, Command};
-use url::Url;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, DuplexStream};
+use tokio::task::JoinSet;
 
-use super::{Failure, Http};
+use super::{Failure, Http, Request};
 use crate::checksum::CHUNK;
 
 const LARGEST_HEAD: u64 = 256 * 1024;
-const NOT_INSTALLED: i32 = 127;
 
 /// A host that downloads for the operator.
 pub struct Remote {
     pub host: String,
-    pub command: RunScript,
+    pub run: Box<RunScript>,
 }
 
-/// Makes the command that runs a shell script on the host, with the given arguments.
-type RunScript = Box<dyn Fn(&str, &[String]) -> Command + Send + Sync>;
+/// Runs a shell script on the host, with arguments that no process list shows, and passes its output on.
+type RunScript =
+    dyn Fn(&'static str, Vec<String>, DuplexStream) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync;
 
 /// One line of a curl config file, which keeps logins out of the host's process list.
-pub(crate) fn option(name: &str, value: &str) -> String {
+fn option(name: &str, value: &str) -> String {
     let value = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n").replace('\r', r"\r");
     format!("{name} = \"{value}\"\n")
 }
 
 impl Http {
     /// A request as the config of `curl` on a host.
-    pub fn curl_config(&self, url: &Url, headers: &HeaderMap, skip_verify: bool) -> anyhow::Result<String> {
+    pub fn curl_config(&self, request: &Request) -> anyhow::Result<String> {
+        let url = &request.url;
         let mut config = format!("silent\nshow-error\ngloboff\n{}", option("url", url.as_str()));
-        for (name, value) in headers {
+        for (name, value) in &request.all_headers() {
             config += &option("header", &format!("{name}: {}", value.to_str()?));
         }
         if let Some(proxy) = if url.scheme() == "https" { &self.proxy.https } else { &self.proxy.http } {
             let direct: Vec<&str> = self.proxy.no_proxy.iter().map(|name| name.as_str()).collect();
             config += &(option("proxy", proxy.expose()) + &option("noproxy", &direct.join(",")));
         }
-        Ok(config + if skip_verify { "insecure\n" } else { "" })
+        Ok(config + if request.skip_verify { "insecure\n" } else { "" })
     }
 }
 
@@ -53,13 +52,10 @@ impl Remote {
         authorities: &[String],
     ) -> Result<(StatusCode, HeaderMap, Body), Failure> {
         let config = config + "include\nsuppress-connect-headers\n";
-        let mut command = (self.command)(include_str!("curl.sh"), &[authorities.join("\n")]);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-        let mut child = command.spawn().with_context(|| format!("cannot reach {}", self.host))?;
-        // If the command has failed already, its exit status says why.
-        let _ = child.stdin.take().expect("piped").write_all(config.as_bytes()).await;
-        let output = BufReader::new(child.stdout.take().expect("piped"));
-        let mut body = Body { host: self.host.clone(), child, output };
+        let (input, output) = tokio::io::duplex(CHUNK);
+        let mut script = JoinSet::new();
+        script.spawn((self.run)(include_str!("curl.sh"), vec![config, authorities.join("\n")], input));
+        let mut body = Body { host: self.host.clone(), script, output: BufReader::new(output) };
         loop {
             let (status, headers) = body.head().await?;
             if !status.is_informational() {
@@ -71,8 +67,9 @@ impl Remote {
 
 pub(super) struct Body {
     host: String,
-    child: Child,
-    output: BufReader<ChildStdout>,
+    /// Ends the script when dropped.
+    script: JoinSet<anyhow::Result<()>>,
+    output: BufReader<DuplexStream>,
 }
 
 impl Body {
@@ -86,8 +83,7 @@ impl Body {
             }
         }
         let head = String::from_utf8_lossy(&head);
-        // A login script may have printed something first.
-        let mut lines = head.lines().skip_while(|line| !line.starts_with("HTTP/"));
+        let mut lines = head.lines();
         let status = lines.next().and_then(|line| line.split(' ').nth(1)?.parse().ok());
         let header = |line: &str| {
             let (name, value) = line.split_once(':')?;
@@ -105,21 +101,10 @@ impl Body {
     }
 
     async fn ended(&mut self) -> Result<(), Failure> {
-        let mut said = Vec::new();
-        if let Some(mut errors) = self.child.stderr.take() {
-            errors.read_to_end(&mut said).await?;
-        }
-        let said = String::from_utf8_lossy(&said);
-        match self.child.wait().await?.code() {
-            Some(0) => Ok(()),
-            Some(NOT_INSTALLED) => {
-                Err(anyhow!("{} needs curl to download; install it there", self.host).into())
-            }
-            _ => Err(Failure::passing(format!(
-                "on {}: {}",
-                self.host,
-                said.lines().next().unwrap_or_default()
-            ))),
-        }
+        let Some(Err(error)) = self.script.join_next().await.transpose()? else { return Ok(()) };
+        let cause = format!("on {}: {}", self.host, format!("{error:#}").lines().next().unwrap_or_default());
+        // 60 is a certificate that is not trusted, and what curl does not say comes from the host itself.
+        let may_pass = cause.contains("curl: (") && !cause.contains("curl: (60)");
+        Err(if may_pass { Failure::passing(cause) } else { anyhow!(cause).into() })
     }
 }

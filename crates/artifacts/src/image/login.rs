@@ -53,11 +53,7 @@ fn registry_of(key: &str) -> &str {
 /// The `Authorization` header that logs in to the server at `host`.
 pub async fn login(settings: &Artifacts, host: &str) -> Result<Option<String>> {
     let registry = registry_of(host);
-    let is_its_server = |entry: &&keelson_spec::Registry| {
-        entry.server.as_ref().is_some_and(|server| registry_of(server.expose()) == registry)
-    };
-    let mut stated =
-        settings.registry(registry).into_iter().chain(settings.registries.iter().filter(is_its_server));
+    let mut stated = settings.registries.iter().filter(|entry| entry.host() == host);
     if let Some(header) =
         stated.find_map(|entry| Some(basic(entry.username.as_ref()?, entry.password.as_ref()?.expose())))
     {

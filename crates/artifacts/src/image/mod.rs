@@ -22,7 +22,6 @@ use crate::catalogue::Image;
 use crate::checksum::typed;
 use crate::download::Wanted;
 use crate::http::Failure;
-use crate::payload::Payload;
 use crate::store::{Memo, Shared, all, blocking};
 
 #[derive(Default)]
@@ -199,7 +198,8 @@ impl Shared {
         Ok(Pulled { root, manifest: blob, content: self.content(name, &manifest).await? })
     }
 
-    pub async fn layout(self: &Arc<Self>, image: &Image, arch: Arch, names: Vec<String>) -> Result<Payload> {
+    /// An OCI layout in a tar archive, with the image under each of these names.
+    pub async fn archive(self: &Arc<Self>, image: &Image, arch: Arch, names: Vec<String>) -> Result<Blob> {
         let pulled = self.pull(image, arch).await?;
         let root = Descriptor::of(&pulled.root, oci::read::<Manifest>(&pulled.root)?.media_type());
         let named =
@@ -210,6 +210,15 @@ impl Shared {
             ("index.json".to_owned(), saved::put_manifest(&index, &self.cache)?),
         ]);
         files.extend(pulled.blobs().map(|blob| (format!("blobs/sha256/{}", blob.sha256), blob.clone())));
-        Ok(Payload { files: files.into_iter().collect() })
+        blocking(self, move |store| {
+            let key = format!("archive {:?}", Vec::from_iter(files.values().map(|blob| &blob.sha256)));
+            if let Some(blob) = store.cache.recall(&key).and_then(|sum: Sha256| store.cache.get(&sum)) {
+                return Ok(blob);
+            }
+            let blob = store.cache.build(None, |to| crate::archive::pack(&files, to))?;
+            store.cache.record(&key, &typed(&blob.sha256))?;
+            Ok(blob)
+        })
+        .await
     }
 }

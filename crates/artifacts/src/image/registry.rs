@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow};
-use keelson_spec::{ANY_REGISTRY, Artifacts, Capability, ImageName};
+use keelson_spec::{Artifacts, Capability, ImageName, registry_host};
 use reqwest::header::{HeaderMap, HeaderName, WWW_AUTHENTICATE};
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
@@ -37,7 +37,7 @@ impl Endpoint {
 
     /// Where to look for an image, in containerd's order: the mirrors, then the registry itself.
     pub fn all_for(name: &ImageName, settings: &Artifacts) -> Result<Vec<Self>> {
-        let entry = settings.registry(name.registry()).or(settings.registry(ANY_REGISTRY));
+        let entry = settings.route_to(name.registry());
         let mut endpoints = Vec::new();
         for mirror in
             entry.iter().flat_map(|entry| &entry.mirrors).filter(|mirror| mirror.can(Capability::Pull))
@@ -51,7 +51,7 @@ impl Endpoint {
             endpoints.push(Self { namespace, resolves, ..endpoint });
         }
         let insecure = entry.is_some_and(|entry| entry.insecure);
-        let host = if name.registry() == "docker.io" { "registry-1.docker.io" } else { name.registry() };
+        let host = registry_host(name.registry());
         let servers = match entry.and_then(|entry| entry.server.as_ref()) {
             Some(server) => vec![server.expose().to_owned()],
             None if insecure => vec![format!("https://{host}"), format!("http://{host}")],

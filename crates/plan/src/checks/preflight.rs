@@ -32,6 +32,7 @@ pub fn check(cluster: &Cluster, hosts: &[Changes], problems: &mut Problems) {
         };
         check_system(cluster, changes.host, changes.facts, &mut fail);
         check_room(cluster, changes, &mut fail);
+        delivery::check(cluster, changes, &mut fail);
     }
     check_resolvers(cluster, problems);
     network::check_hosts(cluster, problems);

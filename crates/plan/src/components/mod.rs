@@ -8,6 +8,7 @@ pub mod dns;
 pub mod etcd;
 mod kubelet;
 mod proxy;
+mod registries;
 mod renewal;
 mod runtime;
 pub mod system;
@@ -48,7 +49,7 @@ pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
     renewal::add(cluster, host, &mut wanted);
     if host.is_node() {
         network::add(cluster, host, facts, &mut wanted);
-        runtime::add(cluster, facts, &mut wanted);
+        runtime::add(cluster, host, facts, &mut wanted);
         dns::add(cluster, &mut wanted);
         kubelet::add(cluster, host, facts, &mut wanted);
         proxy::add(cluster, host, facts, &mut wanted);

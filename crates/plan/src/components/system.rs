@@ -30,6 +30,7 @@ pub fn commands(spec: &Spec, host: &Host) -> BTreeSet<&'static str> {
         commands.extend(network::commands(spec));
     }
     commands.extend(super::renewal::runs_on(spec, host).then_some("openssl"));
+    commands.extend(crate::delivery::commands(spec, host));
     commands
 }
 

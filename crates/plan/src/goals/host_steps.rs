@@ -38,8 +38,8 @@ impl<'a> Work<'a> {
         keys: Option<StepId>,
         plan: &mut Plan,
     ) -> Self {
-        let packages =
-            system::install_packages(cluster.spec, changes.host, changes.facts).map(|step| plan.add(step));
+        let install = || Some(plan.add(system::install_packages(cluster.spec, changes.host, changes.facts)?));
+        let packages = staged.get(delivery::PACKAGES).copied().or_else(install);
         let purge = network::purge(cluster.spec, changes.host, changes.facts).map(|step| plan.add(step));
         Self {
             is_cordoned: cluster.node(&changes.host.name).is_some_and(nodes::is_cordoned_by_keelson),

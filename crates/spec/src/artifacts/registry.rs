@@ -59,6 +59,26 @@ pub enum Capability {
     Push,
 }
 
+impl Registry {
+    /// Whether it says more than its login.
+    pub fn has_route(&self) -> bool {
+        self.server.is_some() || self.insecure || !self.mirrors.is_empty()
+    }
+
+    /// The host and port of its server.
+    pub fn host(&self) -> &str {
+        match &self.server {
+            Some(server) => server.expose().split('/').nth(2).unwrap_or_default(),
+            None => registry_host(&self.name),
+        }
+    }
+}
+
+/// Docker Hub is the one registry whose server is not its name.
+pub fn registry_host(name: &str) -> &str {
+    if name == "docker.io" { "registry-1.docker.io" } else { name }
+}
+
 impl RegistryMirror {
     pub fn can(&self, capability: Capability) -> bool {
         self.capabilities.contains(&capability)
@@ -69,6 +89,22 @@ impl RegistryMirror {
 impl Artifacts {
     pub fn registry(&self, name: &str) -> Option<&Registry> {
         self.registries.iter().find(|registry| registry.name.as_str() == name)
+    }
+
+    /// The settings that say where to pull from the registry `name`.
+    pub fn route_to(&self, name: &str) -> Option<&Registry> {
+        self.registry(name).filter(|registry| registry.has_route()).or(self.registry(ANY_REGISTRY))
+    }
+
+    /// Whether a pull from the registry `name` may need one of the logins.
+    pub fn has_login_for(&self, name: &str) -> bool {
+        let route = self.route_to(name);
+        let mirrors = route
+            .iter()
+            .flat_map(|route| &route.mirrors)
+            .filter_map(|mirror| mirror.url.expose().split('/').nth(2));
+        let hosts: Vec<_> = mirrors.chain(route.map(Registry::host)).chain([registry_host(name)]).collect();
+        self.registries.iter().any(|registry| registry.username.is_some() && hosts.contains(&registry.host()))
     }
 }
 

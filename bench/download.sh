@@ -1,0 +1,52 @@
+#!/bin/bash
+# Fetching and verifying 1 GB from nginx on loopback, and the memory that bundling it takes.
+# shellcheck source=bench/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+PATH=$PATH:/usr/sbin
+command -v nginx >/dev/null || { left_out 'downloads, which need nginx' && exit; }
+unset http_proxy HTTP_PROXY all_proxy ALL_PROXY
+export KEELSON_CACHE=$WORK/cache KEELSON_INVENTORY=$WORK/cluster.yaml
+port=$((20000 + $$ % 10000))
+url=http://127.0.0.1:$port
+
+mkdir "$WORK/www"
+head -c 1G /dev/urandom >"$WORK/www/large"
+head -c 1M /dev/urandom >"$WORK/www/small"
+cat >"$WORK/nginx.conf" <<EOF
+daemon off; master_process off; pid $WORK/nginx.pid; events {}
+http {
+  access_log off; sendfile on;
+  $(for kind in client_body proxy fastcgi uwsgi scgi; do echo "${kind}_temp_path $WORK/$kind;"; done)
+  server { listen 127.0.0.1:$port; root $WORK/www; }
+}
+EOF
+nginx -e stderr -c "$WORK/nginx.conf" &
+server=$!
+trap 'kill "$server"; finish' EXIT
+curl -sf --retry 5 --retry-connrefused -o /dev/null "$url/small"
+
+sum() { sha256sum <"$WORK/www/$1" | cut -c1-64; }
+small=$(sum small)
+{
+  echo 'apiVersion: keelson/v1'
+  echo 'hosts: [{name: one, address: 192.0.2.1, roles: [etcd, control-plane]}]'
+  echo 'network: {plugin: none}'
+  echo 'artifacts:'
+  echo "  downloads: [{name: large, url: $url/large, sha256: '$(sum large)'}, {name: small, url: $url/small, sha256: '$small'}]"
+} >"$KEELSON_INVENTORY"
+
+ours() { rm -rf "$KEELSON_CACHE" && measure "$KEELSON" artifacts fetch "$1"; }
+piped() { measure sh -c "curl -sf $url/$1 | sha256sum"; }
+kept() { rm -f "$WORK/kept" && measure sh -c "curl -sf $url/$1 | tee $WORK/kept | sha256sum"; }
+for size in large='1 GiB' small='1 MiB'; do
+  name=${size%=*}
+  compare "Fetch and verify ${size#*=}" "keelson=ours $name" "curl, sha256sum=piped $name" "curl, tee, sha256sum=kept $name"
+done
+rm "$WORK/kept"
+
+bundle() { measure "$KEELSON" artifacts bundle --out "$WORK/bundle"; }
+unbundle() { rm -rf "$KEELSON_CACHE" && measure "$KEELSON" artifacts fetch --bundle "$WORK/bundle" large; }
+quietly "$KEELSON" artifacts fetch large
+compare 'Bundle 1 GiB' keelson=bundle
+compare 'Verify 1 GiB from a bundle' keelson=unbundle

@@ -1,0 +1,131 @@
+//! One artifact on its way to one host, as the arguments of `receive.sh`.
+
+use anyhow::Result;
+use keelson_artifacts::{File, Image, Item, Payload, Store, without_secrets};
+use keelson_plan::Script;
+use keelson_plan::delivery::{Delivery, Download, image_mark};
+use keelson_spec::Arch;
+
+#[derive(Clone, Copy)]
+pub enum Parcel<'a> {
+    Programs(&'a File),
+    Download(&'a Download),
+    Image { image: &'a Image, arch: Arch, ctr: &'a str },
+}
+
+/// Where `receive.sh` gets the files.
+#[derive(Default)]
+pub struct Source {
+    pub kind: &'static str,
+    pub files: String,
+    pub curl_config: String,
+    pub secret: String,
+    pub tries: u32,
+}
+
+impl Source {
+    pub fn operator(payload: &Payload) -> Self {
+        Self::listing(if payload.is_compressed { "zstd" } else { "operator" }, payload, |item| item.sent.size)
+    }
+
+    pub fn peer(payload: &Payload) -> Self {
+        Self::listing("peer", payload, |item| item.size)
+    }
+
+    fn listing(kind: &'static str, payload: &Payload, size: fn(&Item) -> u64) -> Self {
+        let files = payload.items.iter().map(|item| format!("{}:{}:{}", item.name, size(item), item.sha256));
+        Self { kind, files: files.collect::<Vec<_>>().join(" "), ..Self::default() }
+    }
+}
+
+impl<'a> Parcel<'a> {
+    pub fn all_in(delivery: &'a Delivery) -> Vec<Self> {
+        match delivery {
+            Delivery::Programs(programs) => programs.iter().map(Self::Programs).collect(),
+            Delivery::Downloads(downloads) => downloads.iter().map(Self::Download).collect(),
+            Delivery::Images { images, arch, ctr } => {
+                images.iter().map(|image| Self::Image { image, arch: *arch, ctr }).collect()
+            }
+        }
+    }
+
+    /// The same for every host that gets the same bytes.
+    pub fn key(self) -> String {
+        match self {
+            Self::Programs(file) => format!("{} {}", file.folder(), file.arch),
+            Self::Download(download) => download.mark.clone(),
+            Self::Image { image, arch, .. } => format!("{} {arch}", image.reference),
+        }
+    }
+
+    pub fn file(self) -> Option<&'a File> {
+        match self {
+            Self::Programs(file) | Self::Download(Download { file, .. }) => Some(file),
+            Self::Image { .. } => None,
+        }
+    }
+
+    pub fn origin(self) -> String {
+        match self {
+            Self::Programs(file) | Self::Download(Download { file, .. }) => without_secrets(&file.url),
+            Self::Image { image, .. } => image.reference.clone(),
+        }
+    }
+
+    /// The name under which `receive.sh` expects a file that is not unpacked yet.
+    pub fn file_name(self) -> &'a str {
+        match self {
+            Self::Programs(file) if file.programs.is_empty() => &file.name,
+            _ => "download",
+        }
+    }
+
+    /// Images and the user's files may have needed a login.
+    pub fn is_private(self) -> bool {
+        !matches!(self, Self::Programs(_))
+    }
+
+    pub async fn payload(self, store: &Store, compress: bool) -> Result<Payload> {
+        match self {
+            Self::Programs(file) if compress => store.compressed_payload(file).await,
+            Self::Programs(file) => store.payload(file).await,
+            Self::Download(download) => {
+                Ok(Payload::plain([(self.file_name().into(), store.blob(&download.file).await?)]))
+            }
+            Self::Image { image, arch, .. } => store.image_archive(image, arch).await,
+        }
+    }
+
+    /// Where it lies on the host afterwards. An image's archive is kept only if `is_passed_on`.
+    pub fn target(self, is_passed_on: bool) -> String {
+        match self {
+            Self::Programs(file) => file.folder(),
+            Self::Download(download) => download.path.clone(),
+            Self::Image { .. } if is_passed_on => {
+                format!("{}/{}.tar", super::peers::FOLDER, keelson_artifacts::sha256(self.key().as_bytes()))
+            }
+            Self::Image { .. } => String::new(),
+        }
+    }
+
+    pub fn script(self, source: Source, target: &str) -> Script {
+        let (kind, details) = match self {
+            Self::Programs(file) if source.kind == "web" => ("programs", file.programs.clone()),
+            Self::Programs(_) => ("programs", Vec::new()),
+            Self::Download(Download { owner, mode, unarchive, mark, .. }) => {
+                ("download", vec![owner.clone(), mode.clone(), unarchive.to_string(), mark.clone()])
+            }
+            Self::Image { image, ctr, .. } => (
+                "image",
+                [vec![ctr.to_owned(), image_mark(image).unwrap_or_default()], image.names_on_host()].concat(),
+            ),
+        };
+        let Source { kind: from, files, curl_config, secret, tries } = source;
+        let common = [from.into(), files, curl_config, secret, tries.to_string(), kind.into(), target.into()];
+        Script {
+            name: "receive",
+            text: include_str!("receive.sh"),
+            arguments: common.into_iter().chain(details).collect(),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Listing, locking, bundling and filling a folder.
+
+use std::fs;
+
+use keelson_artifacts::sha256;
+use serde_json::{Value, json};
+
+use super::{KUBELET, Site, assert_says};
+
+#[test]
+fn each_host_is_listed_for_only_what_its_roles_need() {
+    let mut site = Site::new();
+    site.spec["hosts"][2]["arch"] = json!("arm64");
+    site.spec["artifacts"]["downloads"] =
+        json!([{"name": "mine", "url": "https://example.com/{arch}/mine", "roles": ["etcd"]}]);
+    let listed: Value = serde_json::from_str(&site.run(&["list", "-o", "json"]).ok()).unwrap();
+    let names_for = |host: &str, arch: &str| {
+        let files = listed["files"].as_array().unwrap().iter();
+        let own = files
+            .filter(|file| file["hosts"].as_array().unwrap().contains(&json!(host)) && file["arch"] == arch);
+        own.map(|file| file["name"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(names_for("e1", "amd64"), "etcd mine");
+    assert_eq!(names_for("w1", "arm64"), "cni-plugins containerd crictl kube-proxy kubelet runc");
+    assert_says(
+        &names_for("cp1", "amd64"),
+        &["kube-apiserver kube-controller-manager kube-proxy kube-scheduler kubectl"],
+    );
+    assert!(site.server.requests().is_empty() && !site.path("cache").exists());
+}
+
+#[test]
+fn a_second_fetch_asks_for_nothing() {
+    let site = Site::stocked();
+    assert_says(&site.run(&["fetch"]).stderr, &["verified 11 files and 2 images"]);
+    site.server.requests();
+    site.run(&["fetch"]).ok();
+    assert!(site.server.requests().is_empty());
+}
+
+#[test]
+fn the_lock_file_outranks_what_a_mirror_publishes() {
+    let site = Site::stocked();
+    site.run(&["lock"]).ok();
+    site.empty_cache();
+    site.server.serve(KUBELET, "replaced");
+    site.server.serve(&format!("{KUBELET}.sha256"), sha256(b"replaced"));
+    let lock = site.path(".keelson.lock");
+    let text = fs::read_to_string(&lock).unwrap();
+    fs::write(&lock, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+    assert_says(&site.failure(&["fetch"]), &[KUBELET, "wrong checksum"]);
+    fs::write(&lock, text.replace("format = 1", "format = 2")).unwrap();
+    assert_says(&site.failure(&["list"]), &[".keelson.lock", "format 2"]);
+}
+
+#[test]
+fn a_bundle_needs_no_server_and_its_damage_is_found() {
+    let mut site = Site::stocked();
+    let from_bundle = &["fetch", "--bundle", "all.bundle"];
+    site.run(&["bundle", "--out", "all.bundle"]).ok();
+    site.server.requests();
+    site.empty_cache();
+    site.run(from_bundle).ok();
+
+    let whole = fs::read(site.path("all.bundle")).unwrap();
+    let name = format!("blobs/{}", sha256(b"kubelet"));
+    let header = whole.windows(name.len()).position(|bytes| bytes == name.as_bytes()).unwrap();
+    let flipped = |at: usize| [&whole[..at], &[whole[at] ^ 1], &whole[at + 1..]].concat();
+    for damaged in [
+        flipped(header + 512 + 11),
+        flipped(header),
+        whole[..header].to_vec(),
+        whole[..header + 515].to_vec(),
+        Vec::new(),
+    ] {
+        let _ = fs::remove_dir_all(site.path("cache"));
+        fs::write(site.path("all.bundle"), damaged).unwrap();
+        assert_says(&site.failure(from_bundle), &["all.bundle", "damaged"]);
+        assert!(!site.blob(b"kubelet").exists());
+    }
+
+    fs::write(site.path("all.bundle"), whole).unwrap();
+    site.spec["etcd"]["version"] = json!("3.5.33");
+    site.spec["artifacts"]["images"] = json!(["busybox"]);
+    assert_says(
+        &site.failure(from_bundle),
+        &["all.bundle lacks github.com/etcd-io", "busybox:latest: the bundle"],
+    );
+    assert!(site.server.requests().is_empty());
+}
+
+#[test]
+fn a_pushed_folder_stands_in_for_the_servers() {
+    let mut site = Site::stocked();
+    site.run(&["push", "--folder", "out"]).ok();
+    site.run(&["lock"]).ok();
+    let kubelet = site.path("out").join(&KUBELET[1..]);
+    assert_says(&fs::read_to_string(kubelet.with_extension("sha256")).unwrap(), &[&sha256(b"kubelet")]);
+    site.server.requests();
+    site.empty_cache();
+    site.spec["artifacts"]["folder"] = json!("out");
+    site.run(&["fetch"]).ok();
+    assert!(site.server.requests().is_empty());
+    fs::write(&kubelet, "altered").unwrap();
+    assert_says(&site.failure(&["fetch"]), &[KUBELET, "wrong checksum"]);
+}
+
+#[test]
+fn refresh_adds_new_patches_and_changes_no_checksum() {
+    let site = Site::stocked();
+    let known = format!("{}  {}\n", sha256(b"known"), KUBELET[1..].replace(".99", ".97"));
+    fs::write(site.path("sums"), &known).unwrap();
+    let added =
+        site.run(&["refresh", "sums", "kubelet=1.34.98", "runc=1.3.99", "--mirror", &site.server.url]).ok();
+    assert_eq!(added.lines().count(), 2);
+    let runc = "github.com/opencontainers/runc/releases/download/v1.3.99/runc.amd64";
+    let expected = format!("{known}{}  {}\n{}  {runc}\n", sha256(b"kubelet"), &KUBELET[1..], sha256(b"runc"));
+    assert_eq!(fs::read_to_string(site.path("sums")).unwrap(), expected);
+}
