@@ -1,5 +1,5 @@
 #!/bin/bash
-# Fetching and verifying 1 GB from nginx on loopback, and the memory that bundling it takes.
+# Fetching and verifying 1 GB from nginx on loopback, and the memory that bundling and installing it take.
 # shellcheck source=bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -50,3 +50,14 @@ unbundle() { rm -rf "$KEELSON_CACHE" && measure "$KEELSON" artifacts fetch --bun
 quietly "$KEELSON" artifacts fetch large
 compare 'Bundle 1 GiB' keelson=bundle
 compare 'Verify 1 GiB from a bundle' keelson=unbundle
+
+((EUID == 0)) || { left_out 'installing 1 GiB, which needs root' && exit; }
+unset KEELSON_INVENTORY
+rm "$WORK/bundle"
+# The cache holds the file by now, so the lab needs no route to the server.
+large="artifacts.downloads=[{name: large, url: $url/large, sha256: '$(sum large)'}]"
+install() {
+  lab_up --bare --control-planes 1
+  measure "$KEELSON" lab exec --name "$LAB" -- keelson apply --yes --set "$large"
+}
+RUNS=1 compare 'Install one host with a download of 1 GiB' keelson=install

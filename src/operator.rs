@@ -62,12 +62,15 @@ pub struct Operator {
 impl Operator {
     /// Reads the hosts. A limit narrows the workers that are read, but never the control plane.
     pub async fn connect(
-        spec: Spec,
+        mut spec: Spec,
         reach: Reach,
         limit: Option<BTreeSet<Name>>,
         bundle: Option<&std::path::Path>,
     ) -> Result<Self> {
         let (began, stop) = (Instant::now(), Stop::default());
+        if bundle.is_some() {
+            spec.artifacts.mode = keelson_spec::DownloadMode::Operator;
+        }
         let sources = Sources::open(&spec, bundle)?;
         let is_asked = |host: &&Host| {
             is_control_host(host)

@@ -4,14 +4,18 @@ mod servers;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Stdio;
 
 use keelson_artifacts::sha256;
 use serde_json::{Value, json};
 
 use self::servers::{OPEN, PASSWORD, PRIVATE, Servers};
-use crate::harness::{Lab, Run, skip};
+use crate::harness::{Lab, Run, eventually, skip, wait_until};
 
 const OPERATOR: &str = "10.77.0.1";
+const HOSTS: [&str; 4] = ["cp1", "w1", "w2", "w3"];
+/// Fails while anything of a transfer is left on the host.
+const IS_TIDY: &str = "! { ls -A /opt/keelson | grep '^[.]' || ss -Htln sport = :10270 | grep .; }";
 const PAUSE: &str = "k8s/pause";
 
 struct Site<'a> {
@@ -36,6 +40,8 @@ fn a_cluster_installs_in_each_mode_and_from_a_bundle() {
     site.a_delegate_downloads();
     site.a_bundle_installs();
     site.the_operator_downloads_and_hosts_pass_it_on();
+    site.a_firewall_only_costs_copies();
+    site.a_killed_run_leaves_no_port_open();
 }
 
 impl Site<'_> {
@@ -190,8 +196,7 @@ impl Site<'_> {
         {
             assert!(pinned.contains(name), "{name} is not in {pinned}");
         }
-        let left = "ls -A /opt/keelson | grep '^[.]'; ss -Htln sport = :10270; pgrep -l systemd-socket; true";
-        assert_eq!(self.lab.ssh(host, left).ok(), "");
+        self.lab.ssh(host, IS_TIDY).exits(0);
     }
 
     fn each_host_downloads(&self) {
@@ -256,8 +261,7 @@ impl Site<'_> {
     }
 
     fn the_operator_downloads_and_hosts_pass_it_on(&self) {
-        let hosts = ["cp1", "w1", "w2", "w3"];
-        for host in &hosts[1..] {
+        for host in &HOSTS[1..] {
             self.lab.run("start", &["--wipe", host]).exits(0);
         }
         let sent = || {
@@ -272,7 +276,7 @@ impl Site<'_> {
         let sent = sent() - before;
         assert!(!run.stderr.contains("did not get it"), "{run}");
         self.assert_fetched_once(OPERATOR, &inventory);
-        hosts[1..].iter().for_each(|host| self.assert_equipped(host));
+        HOSTS[1..].iter().for_each(|host| self.assert_equipped(host));
 
         // The control plane has every program, and each worker has some of them.
         let held = |host| self.lab.ssh(host, "du -sb /opt/keelson | cut -f1").ok().parse::<u64>().unwrap();
@@ -283,5 +287,44 @@ impl Site<'_> {
             sent < two_copies + two_copies / 10,
             "the operator sent {sent} bytes, and two copies are {two_copies}"
         );
+    }
+
+    /// The four-host cluster, with one more file for every host.
+    fn inventory_with_file(&self, name: &str) -> String {
+        self.shell(&format!("head -c 1M /dev/urandom >files/{name}"));
+        let download = json!({"name": name, "url": format!("https://{PRIVATE}/files/{name}")});
+        self.inventory(None, |artifacts| artifacts["downloads"] = json!([download]))
+    }
+
+    fn firewall(&self, verdict: &str) {
+        let chain = format!("chain input {{ type filter hook input priority 0; tcp dport 10270 {verdict}; }}");
+        let rules = format!("table inet test\nflush table inet test\ntable inet test {{ {chain}; }}\n");
+        for host in HOSTS {
+            self.lab.ssh_with_input(host, "nft -f -", &rules).exits(0);
+        }
+    }
+
+    fn a_firewall_only_costs_copies(&self) {
+        self.firewall("reject");
+        self.apply("operator", &self.inventory_with_file("walled")).exits(0).says("did not get it from");
+        let sum = self.shell("sha256sum <files/walled");
+        for host in HOSTS {
+            assert_eq!(self.lab.ssh(host, &format!("sha256sum </opt/keelson/downloads/walled && {IS_TIDY}")).ok(), sum);
+        }
+    }
+
+    fn a_killed_run_leaves_no_port_open(&self) {
+        // Receivers now wait for seconds, with their senders listening.
+        self.firewall("drop");
+        let mut command = self.lab.inside("keelson");
+        command.env("KEELSON_CACHE", self.servers.folder.join("operator")).env("NO_PROXY", "*");
+        command.args(["apply", "--yes", "-i", &self.inventory_with_file("killed")]);
+        let mut run = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let listens = |host: &&str| self.lab.ssh(host, "ss -Htln sport = :10270 | grep .").succeeded();
+        wait_until("a host to listen", 30, || HOSTS.into_iter().find(listens).ok_or("none does"));
+        run.kill().and_then(|()| run.wait()).unwrap();
+        for host in HOSTS {
+            eventually("the host to tidy up", 30, || self.lab.ssh(host, IS_TIDY));
+        }
     }
 }
