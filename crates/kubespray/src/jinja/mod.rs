@@ -84,6 +84,13 @@ impl Engine {
         frame.conclude(result, || Some(definition.place.clone()))
     }
 
+    /// Adds the nearest name to a problem about an undefined one. Most of those are caught, so it is done late.
+    pub fn with_suggestion(&self, host: HostId, problem: Problem) -> Problem {
+        let typed = problem.message.strip_prefix('`').and_then(|rest| rest.strip_suffix("` is not defined"));
+        let defined = self.inventory.winners(host).into_iter().map(|definition| &*definition.name);
+        typed.map(str::to_owned).map_or(problem.clone(), |typed| problem.suggest(&typed, defined))
+    }
+
     /// The hosts whose facts a template has asked for in vain.
     pub fn hosts_lacking_facts(&self) -> BTreeSet<HostId> {
         locked(&self.hosts_lacking_facts).clone()

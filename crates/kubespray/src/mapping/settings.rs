@@ -76,7 +76,8 @@ impl Mapper<'_> {
             }
             (Err(Failure { problem, .. }), _) => {
                 let place = problem.place.clone().unwrap_or_else(|| place.clone());
-                self.problems.insert(problem.at(place));
+                let problem = self.engine.with_suggestion(host, problem.at(place));
+                self.problems.insert(problem);
                 Json::Null
             }
         };
