@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # `inventory --list` against ansible-inventory, and how `validate` grows with the hosts.
 # shellcheck source=bench/lib.sh
-. "$(dirname "$0")/lib.sh"
+source "$(dirname "$0")/lib.sh"
 
 PATH=$REPO/target/tools/bin:$PATH
 export ANSIBLE_HOME=$WORK/ansible

@@ -16,6 +16,9 @@ fn an_inventory_is_applied_and_its_conversion_changes_nothing() {
     lab.keelson(&["plan", "--check", "-i", &converted]).exits(0);
 
     let from_facts = "{kubelet_custom_flags: ['--provider-id=lab://{{ ansible_default_ipv4.address }}/{{ ansible_hostname }}/{{ ansible_facts.os_family }}']}";
-    let plan = lab.keelson(&["plan", "--check", "-l", "kube_node", "-e", from_facts]).exits(3).says("lab://10.78.0.21/beta/Debian");
+    let plan = lab
+        .keelson(&["plan", "--check", "-l", "kube_node", "-e", from_facts])
+        .exits(3)
+        .says("lab://10.78.0.21/beta/Debian");
     assert!(!plan.stdout.contains("lab://10.78.0.11"), "{plan}");
 }

@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod harness;
+mod kubespray;
 mod lifecycle;
 mod packaging;
 mod reclass;

@@ -38,7 +38,9 @@ impl Folder {
         if !args.contains(&"-i") {
             command.args(["-i", "hosts"]);
         }
-        Run::of(command.current_dir(&self.0).env_remove("ANSIBLE_VAULT_PASSWORD_FILE").env("SITE", "from-env"))
+        Run::of(
+            command.current_dir(&self.0).env_remove("ANSIBLE_VAULT_PASSWORD_FILE").env("SITE", "from-env"),
+        )
     }
 
     fn host(&self, name: &str, more: &[&str]) -> Value {

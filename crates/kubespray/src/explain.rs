@@ -47,7 +47,11 @@ impl Sources {
                     .suggest(name, defined.chain(known::names()).filter(|known| *known != name))
                     .into())
             }
-            Err(failure) => Ok(Explanation { value: Json::Null, problem: Some(engine.with_suggestion(id, failure.problem)), sources }),
+            Err(failure) => Ok(Explanation {
+                value: Json::Null,
+                problem: Some(engine.with_suggestion(id, failure.problem)),
+                sources,
+            }),
             Ok(_) if outcome.traits.secret => {
                 Ok(Explanation { value: HIDDEN.into(), problem: None, sources })
             }

@@ -13,11 +13,44 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 const GROUPS: [&str; 7] = ["g0", "Zed", "a-b", "g3", "b", "g_5", "h1"];
-const HOSTS: [&str; 11] =
-    ["h1", "h2", "h[1:3]", "h[2:6:2]:2222", "n[08:10].x", "r[a:b]-[:1]", "h3:22", "10.0.0.[1:2]", "fd00::1", "[fd00::2]:22", "lone"];
+const HOSTS: [&str; 11] = [
+    "h1",
+    "h2",
+    "h[1:3]",
+    "h[2:6:2]:2222",
+    "n[08:10].x",
+    "r[a:b]-[:1]",
+    "h3:22",
+    "10.0.0.[1:2]",
+    "fd00::1",
+    "[fd00::2]:22",
+    "lone",
+];
 const VALUES: [&str; 24] = [
-    "1", "-0x1f", "0644", "1_0", "1.30", "1e3", "True", "true", "None", "", "text", "'a b'", "\"'1'\"", "[1,2]", "1,2", "\"{'k': [None]}\"",
-    "a#b", "1 #b", "10.0.0.1", "a=b", r"a\\b", r#""x\"y""#, "(1)", "{{x}}",
+    "1",
+    "-0x1f",
+    "0644",
+    "1_0",
+    "1.30",
+    "1e3",
+    "True",
+    "true",
+    "None",
+    "",
+    "text",
+    "'a b'",
+    "\"'1'\"",
+    "[1,2]",
+    "1,2",
+    "\"{'k': [None]}\"",
+    "a#b",
+    "1 #b",
+    "10.0.0.1",
+    "a=b",
+    r"a\\b",
+    r#""x\"y""#,
+    "(1)",
+    "{{x}}",
 ];
 
 type Variables = Vec<(usize, usize)>;
@@ -27,7 +60,13 @@ type Group = (Vec<(usize, Variables)>, Variables, Option<u8>, Vec<usize>);
 
 fn seeded(cases: u32) -> Config {
     let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 20, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 20,
+        ..Config::default()
+    }
 }
 
 fn variables() -> impl Strategy<Value = Variables> {
@@ -35,19 +74,38 @@ fn variables() -> impl Strategy<Value = Variables> {
 }
 
 fn groups() -> impl Strategy<Value = Vec<Group>> {
-    let group = (vec((0..HOSTS.len(), variables()), 0..3), variables(), proptest::option::of(0..3_u8), vec(0..GROUPS.len(), 0..3));
+    let group = (
+        vec((0..HOSTS.len(), variables()), 0..3),
+        variables(),
+        proptest::option::of(0..3_u8),
+        vec(0..GROUPS.len(), 0..3),
+    );
     vec(group, GROUPS.len())
 }
 
 fn ini(groups: &[Group]) -> String {
-    let pairs = |variables: &Variables, between| variables.iter().map(|(name, value)| format!("v{name}={}", VALUES[*value])).collect::<Vec<_>>().join(between);
+    let pairs = |variables: &Variables, between| {
+        variables
+            .iter()
+            .map(|(name, value)| format!("v{name}={}", VALUES[*value]))
+            .collect::<Vec<_>>()
+            .join(between)
+    };
     let mut text = format!("lone\nh2\n[all:vars]\n{}\n", pairs(&groups[0].1, "\n"));
     for (index, (hosts, variables, priority, children)) in groups.iter().enumerate() {
         let name = GROUPS[index];
-        text += &format!("[{name}:vars]\n{}\nansible_group_priority={}\n[{name}]\n", pairs(variables, "\n"), priority.unwrap_or(1));
-        text.extend(hosts.iter().map(|(host, variables)| format!("{} {}\n", HOSTS[*host], pairs(variables, " "))));
+        text += &format!(
+            "[{name}:vars]\n{}\nansible_group_priority={}\n[{name}]\n",
+            pairs(variables, "\n"),
+            priority.unwrap_or(1)
+        );
+        text.extend(
+            hosts.iter().map(|(host, variables)| format!("{} {}\n", HOSTS[*host], pairs(variables, " "))),
+        );
         text += &format!("[{name}:children]\n");
-        text.extend(children.iter().filter(|&&child| child > index).map(|&child| format!("{}\n", GROUPS[child])));
+        text.extend(
+            children.iter().filter(|&&child| child > index).map(|&child| format!("{}\n", GROUPS[child])),
+        );
     }
     text
 }
@@ -58,8 +116,10 @@ fn map(variables: &Variables, origin: &str) -> Value {
 
 fn yaml(groups: &[Group]) -> String {
     let group = |(index, (hosts, variables, _, children)): (usize, &Group)| {
-        let hosts: Value = hosts.iter().map(|(host, variables)| (HOSTS[*host], map(variables, "host"))).collect();
-        let children: Value = children.iter().filter(|&&child| child > index).map(|&child| (GROUPS[child], ())).collect();
+        let hosts: Value =
+            hosts.iter().map(|(host, variables)| (HOSTS[*host], map(variables, "host"))).collect();
+        let children: Value =
+            children.iter().filter(|&&child| child > index).map(|&child| (GROUPS[child], ())).collect();
         (GROUPS[index], json!({"children": children, "hosts": hosts, "vars": map(variables, GROUPS[index])}))
     };
     keelson_yaml::to_string(&groups.iter().enumerate().map(group).collect::<Value>()).unwrap()
@@ -73,23 +133,43 @@ fn write(path: PathBuf, text: &str) -> PathBuf {
 
 fn listing(inventories: Vec<PathBuf>, rendered: bool) -> Option<Value> {
     let mut text = Vec::new();
-    Sources::read(&Options { inventories, ..Options::default() }).ok()?.listing(rendered, None).ok()?.write(&mut text).unwrap();
+    Sources::read(&Options { inventories, ..Options::default() })
+        .ok()?
+        .listing(rendered, None)
+        .ok()?
+        .write(&mut text)
+        .unwrap();
     Some(serde_json::from_slice(&text).unwrap())
 }
 
 fn ansible_inventory() -> Option<PathBuf> {
     let installed = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools/bin");
-    let folders = [installed].into_iter().chain(std::env::split_paths(&std::env::var_os("PATH")?).collect::<Vec<_>>());
+    let folders =
+        [installed].into_iter().chain(std::env::split_paths(&std::env::var_os("PATH")?).collect::<Vec<_>>());
     folders.map(|folder| folder.join("ansible-inventory")).find(|program| program.is_file())
 }
 
 #[test]
 fn generated_inventories_read_as_in_ansible() {
     let Some(ansible) = ansible_inventory() else {
-        return writeln!(std::io::stderr(), "skipped the comparison with ansible-core: it is not installed").unwrap();
+        return writeln!(std::io::stderr(), "skipped the comparison with ansible-core: it is not installed")
+            .unwrap();
     };
-    let owners = ["group_vars/all", "group_vars/g0", "group_vars/Zed", "group_vars/b", "group_vars/ungrouped", "host_vars/h2", "host_vars/n09.x"];
-    let file = (select(&["one", "two"][..]), select(owners.to_vec()), select(&["", ".yml", ".json", "/a.yaml", "/b/c", "/d.txt"][..]), variables());
+    let owners = [
+        "group_vars/all",
+        "group_vars/g0",
+        "group_vars/Zed",
+        "group_vars/b",
+        "group_vars/ungrouped",
+        "host_vars/h2",
+        "host_vars/n09.x",
+    ];
+    let file = (
+        select(&["one", "two"][..]),
+        select(owners.to_vec()),
+        select(&["", ".yml", ".json", "/a.yaml", "/b/c", "/d.txt"][..]),
+        variables(),
+    );
     proptest!(seeded(8), |(first in groups(), second in groups(), files in vec(file, 0..14), order in 0..4_usize)| {
         let root = tempfile::tempdir().unwrap();
         for (folder, owner, ending, variables) in &files {

@@ -8,12 +8,15 @@ use crate::harness::keelson;
 #[test]
 fn templates_give_what_ansible_gives() {
     let inventory = format!("{FIXTURES}/templates/hosts.ini");
-    let [written, rendered] = [&["--list"][..], &["--list", "--rendered"]]
-        .map(|args| json(keelson(&[&["inventory", "-i", &inventory], args].concat()))["_meta"]["hostvars"].take());
+    let [written, rendered] = [&["--list"][..], &["--list", "--rendered"]].map(|args| {
+        json(keelson(&[&["inventory", "-i", &inventory], args].concat()))["_meta"]["hostvars"].take()
+    });
     // After the first host, the file has only what differs from it.
-    let expected: Value = serde_json::from_str(include_str!("../../fixtures/kubespray/templates.json")).unwrap();
+    let expected: Value =
+        serde_json::from_str(include_str!("../../fixtures/kubespray/templates.json")).unwrap();
     for (host, variables) in rendered.as_object().unwrap() {
-        for (name, value) in variables.as_object().unwrap().iter().filter(|(name, _)| name.starts_with("t_")) {
+        for (name, value) in variables.as_object().unwrap().iter().filter(|(name, _)| name.starts_with("t_"))
+        {
             let ansibles = expected[host].get(name).or(expected["a.example.org"].get(name));
             assert_eq!(ansibles.is_none(), name.starts_with("t_fails"), "{name}");
             assert_eq!(value, ansibles.unwrap_or(&written[host][name]), "{name} of {host}");
@@ -23,14 +26,31 @@ fn templates_give_what_ansible_gives() {
 
 #[test]
 fn each_level_overrides_those_before_it() {
-    let levels = ["all_inline", "parent_inline", "child_inline", "all_file", "parent_file", "child_file", "host_inline", "host_file", "extra"];
+    let levels = [
+        "all_inline",
+        "parent_inline",
+        "child_inline",
+        "all_file",
+        "parent_file",
+        "child_file",
+        "host_inline",
+        "host_file",
+        "extra",
+    ];
     // Level N sets the variables from its own on, so each variable's last setter is its namesake.
     let from = |level: usize, sign: &str, between: &str| {
-        levels[level..].iter().map(|name| format!("{name}{sign}{}", levels[level])).collect::<Vec<_>>().join(between)
+        levels[level..]
+            .iter()
+            .map(|name| format!("{name}{sign}{}", levels[level]))
+            .collect::<Vec<_>>()
+            .join(between)
     };
     let hosts = format!(
         "[a]\nh {}\n[z:children]\na\n[a:vars]\n{}\n[z:vars]\n{}\n[all:vars]\n{}\n",
-        from(6, "=", " "), from(2, "=", "\n"), from(1, "=", "\n"), from(0, "=", "\n"),
+        from(6, "=", " "),
+        from(2, "=", "\n"),
+        from(1, "=", "\n"),
+        from(0, "=", "\n"),
     );
     let folder = Folder::with(&[
         ("hosts", &hosts),
@@ -39,15 +59,24 @@ fn each_level_overrides_those_before_it() {
         ("group_vars/a.yml", &from(5, ": ", "\n")),
         ("host_vars/h/main.yml", &from(7, ": ", "\n")),
     ]);
-    assert_eq!(folder.host("h", &["-e", "extra=extra"]), levels.map(|name| (name, name)).into_iter().collect::<Value>());
+    assert_eq!(
+        folder.host("h", &["-e", "extra=extra"]),
+        levels.map(|name| (name, name)).into_iter().collect::<Value>()
+    );
     let history = json(folder.run(&["explain", "h", "extra", "-e", "extra=extra", "-o", "json"]));
-    assert_eq!(history["sources"].as_array().unwrap().iter().map(|source| &source["value"]).collect::<Vec<_>>(), levels);
+    assert_eq!(
+        history["sources"].as_array().unwrap().iter().map(|source| &source["value"]).collect::<Vec<_>>(),
+        levels
+    );
 }
 
 #[test]
 fn folders_and_several_inventories_combine() {
     let folder = Folder::with(&[
-        ("one/1.ini", "[b]\nh[1:2]:2222\n[b:vars]\nwho=b\n[a]\nh1\n[a:vars]\nwho=a\nansible_group_priority=2\n"),
+        (
+            "one/1.ini",
+            "[b]\nh[1:2]:2222\n[b:vars]\nwho=b\n[a]\nh1\n[a:vars]\nwho=a\nansible_group_priority=2\n",
+        ),
         ("one/2.json", "{\n\t\"c\": {\"hosts\": {\"h2\": {\"x\": 1}}}\n}"),
         ("one/README.md", "not = an inventory"),
         ("one/credentials/key.creds", "nor [this"),
@@ -66,8 +95,20 @@ fn folders_and_several_inventories_combine() {
 #[test]
 fn extra_variables_come_in_three_forms() {
     let folder = Folder::with(&[("hosts", "h"), ("more.yml", "d: [1]\na: file")]);
-    let args = ["-e", "@more.yml", "-e", "a=1 b='x y' c={{ d | first + 1 }}", "-e", r#"{"e": true}"#, "-e", "{f: no}"];
-    assert_eq!(folder.host("h", &args), json!({"a": "1", "b": "x y", "c": 2, "d": [1], "e": true, "f": false}));
+    let args = [
+        "-e",
+        "@more.yml",
+        "-e",
+        "a=1 b='x y' c={{ d | first + 1 }}",
+        "-e",
+        r#"{"e": true}"#,
+        "-e",
+        "{f: no}",
+    ];
+    assert_eq!(
+        folder.host("h", &args),
+        json!({"a": "1", "b": "x y", "c": 2, "d": [1], "e": true, "f": false})
+    );
     assert_says(&folder.run(&["validate", "-e", "more.yml"]).refused(), &["-e @file.yml"]);
 }
 
@@ -81,7 +122,12 @@ not_made: "{{ lookup('password', credentials_dir + '/b.creds') }}"
 named: "{{ query('vars', 'env') + query('inventory_hostnames', 'all') }}"
 dns: "{{ skydns_server }} {{ kube_cert_dir }}"
 "#;
-    let files = [("hosts", "h"), ("group_vars/all", variables), ("note.txt", "text\n"), ("credentials/a.creds", "123 salt=x\n")];
+    let files = [
+        ("hosts", "h"),
+        ("group_vars/all", variables),
+        ("note.txt", "text\n"),
+        ("credentials/a.creds", "123 salt=x\n"),
+    ];
     let folder = Folder::with(&files);
     let expected = json!({
         "env": "from-env",
@@ -97,39 +143,69 @@ dns: "{{ skydns_server }} {{ kube_cert_dir }}"
 
 #[test]
 fn files_as_people_save_them_read_the_same() {
-    let (hosts, variables) = ("[g]\nh a=1 b='x y' # why\n[g:vars]\nc = text\n", "d: 1.30\nd: |\n  last\n  wins\n");
+    let (hosts, variables) =
+        ("[g]\nh a=1 b='x y' # why\n[g:vars]\nc = text\n", "d: 1.30\nd: |\n  last\n  wins\n");
     let messy = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let hosts_with_spaces = messy(&hosts.replace('\n', " \t\n"));
-    let saved = [("hosts", &*hosts_with_spaces), ("group_vars/g.yml", &messy(variables)), ("group_vars/all.yml", ""), ("host_vars/h", "---\n# none")];
-    assert_eq!(Folder::with(&saved).host("h", &[]), json!({"a": 1, "b": "x y", "c": "text", "d": "last\nwins\n"}));
+    let saved = [
+        ("hosts", &*hosts_with_spaces),
+        ("group_vars/g.yml", &messy(variables)),
+        ("group_vars/all.yml", ""),
+        ("host_vars/h", "---\n# none"),
+    ];
+    assert_eq!(
+        Folder::with(&saved).host("h", &[]),
+        json!({"a": 1, "b": "x y", "c": "text", "d": "last\nwins\n"})
+    );
     assert_eq!(Folder::with(&[("hosts.yml", hosts)]).host("h", &["-i", "hosts.yml"])["c"], "text");
 }
 
 #[test]
 fn limits_take_ansibles_patterns() {
-    let folder = Folder::with(&[("hosts", "[web]\nw[1:4] x=1\n[odd]\nw[1:4:2]\n[db]\nd1 x=1"), ("retry", "w4\nd1\n")]);
-    for (limit, expected) in
-        [("web:&odd", "w1 w3"), ("!web", "d1"), ("w*,!w2,d1", "d1 w1 w3 w4"), ("web[1:2]", "w2 w3"), ("web[-1]", "w4"), (r"~w[12]$", "w1 w2"), ("@retry", "d1 w4")]
-    {
+    let folder =
+        Folder::with(&[("hosts", "[web]\nw[1:4] x=1\n[odd]\nw[1:4:2]\n[db]\nd1 x=1"), ("retry", "w4\nd1\n")]);
+    for (limit, expected) in [
+        ("web:&odd", "w1 w3"),
+        ("!web", "d1"),
+        ("w*,!w2,d1", "d1 w1 w3 w4"),
+        ("web[1:2]", "w2 w3"),
+        ("web[-1]", "w4"),
+        (r"~w[12]$", "w1 w2"),
+        ("@retry", "d1 w4"),
+    ] {
         let listing = json(folder.run(&["inventory", "--list", "-l", limit]));
-        assert_eq!(listing["_meta"]["hostvars"].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" "), expected, "{limit}");
+        assert_eq!(
+            listing["_meta"]["hostvars"].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" "),
+            expected,
+            "{limit}"
+        );
     }
     assert_says(&folder.run(&["inventory", "--list", "-l", "all:!wbe"]).refused(), &["did you mean `web`?"]);
 }
 
 #[test]
 fn vault_opens_only_with_its_password_and_is_never_explained() {
-    let (inventory, password) = (format!("{FIXTURES}/production/hosts.ini"), format!("{FIXTURES}/vault-password"));
-    let run = |args: &[&str]| keelson(&[args, &["-i", &inventory, "--vault-password-file", &password]].concat());
+    let (inventory, password) =
+        (format!("{FIXTURES}/production/hosts.ini"), format!("{FIXTURES}/vault-password"));
+    let run =
+        |args: &[&str]| keelson(&[args, &["-i", &inventory, "--vault-password-file", &password]].concat());
     let host = json(run(&["inventory", "--host", "w02", "--rendered"]));
-    assert_eq!([&host["ansible_become_pass"], &host["vault_registry_login"]], ["inline-secret", "whole-file-secret"]);
+    assert_eq!(
+        [&host["ansible_become_pass"], &host["vault_registry_login"]],
+        ["inline-secret", "whole-file-secret"]
+    );
     assert!(json(run(&["inventory", "--host", "w02"]))["ansible_become_pass"]["__ansible_vault"].is_string());
 
     for name in ["ansible_become_pass", "vault_registry_login", "containerd_registry_auth"] {
         let text = run(&["explain", "w02", name]).ok();
         assert!(text.starts_with(&format!("{name} = \"(secret)\"")) && !text.contains("-secret"), "{text}");
     }
-    for misuse in ["kube_pods_subnet={{ vault_registry_login }}", "kube_network_plugin={{ vault_registry_login }}", "ndots={{ vault_registry_login }}", "ip={{ '10.0.0.1' | ipaddr(vault_registry_login) }}"] {
+    for misuse in [
+        "kube_pods_subnet={{ vault_registry_login }}",
+        "kube_network_plugin={{ vault_registry_login }}",
+        "ndots={{ vault_registry_login }}",
+        "ip={{ '10.0.0.1' | ipaddr(vault_registry_login) }}",
+    ] {
         let text = run(&["validate", "-e", misuse]).refused();
         assert!(!text.contains("file-secret"), "{text}");
     }
@@ -141,8 +217,19 @@ fn vault_opens_only_with_its_password_and_is_never_explained() {
 #[test]
 fn explain_lists_every_setter() {
     let folder = format!("{FIXTURES}/production");
-    let args = ["explain", "w02", "kubelet_max_pods", "-i", "hosts.ini", "--vault-password-file", "../vault-password"];
-    let text = crate::harness::Run::of(crate::harness::command(&args).current_dir(format!("{}/{folder}", env!("CARGO_MANIFEST_DIR")))).ok();
+    let args = [
+        "explain",
+        "w02",
+        "kubelet_max_pods",
+        "-i",
+        "hosts.ini",
+        "--vault-password-file",
+        "../vault-password",
+    ];
+    let text = crate::harness::Run::of(
+        crate::harness::command(&args).current_dir(format!("{}/{folder}", env!("CARGO_MANIFEST_DIR"))),
+    )
+    .ok();
     let expected = "\
 kubelet_max_pods = 60
   overridden  Kubespray's defaults                   role default       110
@@ -151,5 +238,8 @@ kubelet_max_pods = 60
   sets        host_vars/w02.yml:1                    host               60
 ";
     assert_eq!(text, expected);
-    assert_says(&Folder::cluster("").run(&["explain", "n", "kube_verison"]).refused(), &["did you mean `kube_version`?"]);
+    assert_says(
+        &Folder::cluster("").run(&["explain", "n", "kube_verison"]).refused(),
+        &["did you mean `kube_version`?"],
+    );
 }

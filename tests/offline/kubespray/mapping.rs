@@ -20,7 +20,8 @@ fn assert_maps(variables: &str, expected: Value) {
 #[test]
 fn a_present_day_inventory_converts() {
     let (inventory, password) = (format!("{FIXTURES}/production"), format!("{FIXTURES}/vault-password"));
-    let spec = yaml(keelson(&["convert", "-i", &inventory, "--vault-password-file", &password, "-u", "overridden"]));
+    let spec =
+        yaml(keelson(&["convert", "-i", &inventory, "--vault-password-file", &password, "-u", "overridden"]));
     let expected = json!({
         "/name": "prod.local",
         "/dns/domain": "prod.local",
@@ -63,7 +64,10 @@ fn a_present_day_inventory_converts() {
 #[test]
 fn an_inventory_of_2018_converts_and_reads_back() {
     let run = keelson(&["convert", "-i", &format!("{FIXTURES}/legacy/hosts.yml")]);
-    assert_says(&run.stderr, &["in Docker's place", "kube-dns is retired", "`etcd_version` is the default of an old Kubespray"]);
+    assert_says(
+        &run.stderr,
+        &["in Docker's place", "kube-dns is retired", "`etcd_version` is the default of an old Kubespray"],
+    );
     assert_eq!(Folder::with(&[("hosts", &run.stdout)]).run(&["convert"]).ok(), run.stdout);
     let expected = json!({
         "/kubernetes/version": "1.33.5",
@@ -128,7 +132,10 @@ fn component_settings_map() {
         json!({"/etcd/extraArgs/max-txn-ops": "256", "/rollout/drainTimeoutSeconds": 5400, "/system/sysctls": {"vm.swappiness": "1"}, "/ssh/args": ["-o", "ProxyJump a"]}),
     );
     let settings = "containerd_snapshotter: native\ncontainerd_enable_selinux: true\n";
-    assert_maps(settings, json!({"/containerd/config/plugins/io.containerd.cri.v1.images/snapshotter": "native"}));
+    assert_maps(
+        settings,
+        json!({"/containerd/config/plugins/io.containerd.cri.v1.images/snapshotter": "native"}),
+    );
     assert_maps(
         &format!("{settings}containerd_version: 1.7.28"),
         json!({"/containerd/config/plugins": {"io.containerd.grpc.v1.cri": {"enable_selinux": true, "containerd": {"snapshotter": "native"}}}}),
@@ -137,7 +144,9 @@ fn component_settings_map() {
 
 #[test]
 fn what_is_not_implemented_is_refused_until_ignored() {
-    let folder = Folder::cluster("{ntp_enabled: true, ntp_servers: [a], kube_config_dir: /srv/k, calico_bpf_enabled: true}");
+    let folder = Folder::cluster(
+        "{ntp_enabled: true, ntp_servers: [a], kube_config_dir: /srv/k, calico_bpf_enabled: true}",
+    );
     let text = folder.run(&["validate"]).refused();
     assert_says(&text, &["--ignore ntp_enabled", "--ignore kube_config_dir", "--ignore calico_bpf_enabled"]);
     assert_eq!(text.matches("error:").count(), 3, "{text}");
@@ -147,14 +156,37 @@ fn what_is_not_implemented_is_refused_until_ignored() {
 #[test]
 fn a_variable_that_set_overrides_is_not_at_fault() {
     let folder = Folder::cluster("{kube_version: '{{ absent }}', kube_network_plugin: contiv}");
-    let args = ["convert", "--set", "kubernetes.version=1.33.1", "--set", "network.plugin=none", "--set", "network.serviceCidrs=[10.9.0.0/16]"];
-    assert_fields(&yaml(folder.run(&args)), json!({"/kubernetes/version": "1.33.1", "/dns/address": "10.9.0.3"}));
+    let args = [
+        "convert",
+        "--set",
+        "kubernetes.version=1.33.1",
+        "--set",
+        "network.plugin=none",
+        "--set",
+        "network.serviceCidrs=[10.9.0.0/16]",
+    ];
+    assert_fields(
+        &yaml(folder.run(&args)),
+        json!({"/kubernetes/version": "1.33.1", "/dns/address": "10.9.0.3"}),
+    );
 }
 
 #[test]
 fn offline_commands_say_what_they_assume_for_want_of_facts() {
-    let hosts = format!("{ONE_HOST}by-address ansible_host=192.0.2.3\nby-name.example.org\n[all:vars]\nkubelet_max_pods={{{{ ansible_processor_vcpus * 10 }}}}");
+    let hosts = format!(
+        "{ONE_HOST}by-address ansible_host=192.0.2.3\nby-name.example.org\n[all:vars]\nkubelet_max_pods={{{{ ansible_processor_vcpus * 10 }}}}"
+    );
     let run = Folder::with(&[("hosts", &hosts)]).run(&["convert"]);
-    assert_says(&run.stderr, &["not set for by-address", "not set for by-name.example.org", "`kubelet_max_pods` needs the hosts' facts"]);
-    assert_fields(&yaml(run), json!({"/hosts/2/address": "192.0.2.3", "/hosts/3/address": "198.18.0.13", "/hosts/3/ssh/host": "by-name.example.org"}));
+    assert_says(
+        &run.stderr,
+        &[
+            "not set for by-address",
+            "not set for by-name.example.org",
+            "`kubelet_max_pods` needs the hosts' facts",
+        ],
+    );
+    assert_fields(
+        &yaml(run),
+        json!({"/hosts/2/address": "192.0.2.3", "/hosts/3/address": "198.18.0.13", "/hosts/3/ssh/host": "by-name.example.org"}),
+    );
 }

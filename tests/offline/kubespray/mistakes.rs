@@ -8,7 +8,9 @@ use super::{Folder, assert_says};
 #[test]
 fn mistakes_of_form_come_together_without_their_lines_text() {
     let hosts = "[kube_node]\nn[1:x]\nn2 ansible_password = hunter2\nn3 a='hunter2\n[kube_node:childs]\nx\n[k8s_cluster:children]\nkube_nodes\n[bad header]\n";
-    let text = Folder::with(&[("hosts", hosts), ("group_vars/all.yml", "a: 1\nb: [2\n")]).run(&["validate"]).refused();
+    let text = Folder::with(&[("hosts", hosts), ("group_vars/all.yml", "a: 1\nb: [2\n")])
+        .run(&["validate"])
+        .refused();
     let places = ["hosts:2", "hosts:3", "hosts:4", "hosts:5", "hosts:8", "hosts:9", "group_vars/all.yml:"];
     assert_says(&text, &[&places[..], &["did you mean `children`?", "did you mean `kube_node`?"]].concat());
     assert!(!text.contains("hunter2"), "{text}");
@@ -17,11 +19,17 @@ fn mistakes_of_form_come_together_without_their_lines_text() {
 #[test]
 fn mistakes_in_a_yaml_inventory_have_their_lines() {
     let refusal = |text| Folder::with(&[("hosts.yml", text)]).run(&["validate", "-i", "hosts.yml"]).refused();
-    assert_says(&refusal("all:\n  hosts:\n    - a\n  children:\n    g:\n      hosts:\n        b: ip=1\n"), &["hosts.yml:2", "without a dash", "hosts.yml:7"]);
+    assert_says(
+        &refusal("all:\n  hosts:\n    - a\n  children:\n    g:\n      hosts:\n        b: ip=1\n"),
+        &["hosts.yml:2", "without a dash", "hosts.yml:7"],
+    );
     assert_says(&refusal("all:\n  hosts:\n    a:\n   b:\n"), &["hosts.yml:4"]);
     assert_says(&refusal("plugin: amazon.aws.aws_ec2\n"), &["inventory plugin"]);
     assert_says(&refusal("kube_control_plane:\n  host:\n    a:\n"), &["did you mean `hosts`?"]);
-    assert_says(&refusal("kube-control-plane:\n  hosts:\n    a:\n"), &["rename the group `kube-control-plane`"]);
+    assert_says(
+        &refusal("kube-control-plane:\n  hosts:\n    a:\n"),
+        &["rename the group `kube-control-plane`"],
+    );
 }
 
 #[test]
@@ -40,16 +48,34 @@ unused_helper: '{{ absent }}'
     let text = Folder::cluster(variables).run(&["validate"]).refused();
     let places: Vec<_> = (1..=7).map(|line| format!("all.yml:{line}\n")).collect();
     assert_says(&text, &places.iter().map(String::as_str).collect::<Vec<_>>());
-    let hints = ["`pod_range`?", "`int`?", "`ipvs`?", "`kube_network_plugin`?", "1.30 lacks its patch", "--ignore dashboard_enabled"];
+    let hints = [
+        "`pod_range`?",
+        "`int`?",
+        "`ipvs`?",
+        "`kube_network_plugin`?",
+        "1.30 lacks its patch",
+        "--ignore dashboard_enabled",
+    ];
     assert_says(&text, &hints);
     assert!(!text.contains("absent"), "{text}");
 }
 
 #[test]
 fn hosts_must_agree_on_a_cluster_wide_setting() {
-    let hosts = format!("{}[kube_node:vars]\nkube_proxy_mode=iptables\ncontainerd_storage_dir=/data/c\n[all:vars]\nkube_proxy_mode=ipvs", super::ONE_HOST);
+    let hosts = format!(
+        "{}[kube_node:vars]\nkube_proxy_mode=iptables\ncontainerd_storage_dir=/data/c\n[all:vars]\nkube_proxy_mode=ipvs",
+        super::ONE_HOST
+    );
     let text = Folder::with(&[("hosts", &hosts)]).run(&["validate"]).refused();
-    assert_says(&text, &["`kube_proxy_mode` holds for the whole cluster", "hosts:8", "hosts:11", "w has this value and n has none"]);
+    assert_says(
+        &text,
+        &[
+            "`kube_proxy_mode` holds for the whole cluster",
+            "hosts:8",
+            "hosts:11",
+            "w has this value and n has none",
+        ],
+    );
 }
 
 #[test]
@@ -68,17 +94,28 @@ fn nothing_is_run() {
 
 #[test]
 fn runaway_input_meets_a_limit() {
-    let chain = |link: fn(usize) -> String, length| format!("cluster_name: '{{{{ v{length} }}}}'\nv0: [abcdefgh]\n{}", (1..=length).map(link).collect::<String>());
+    let chain = |link: fn(usize) -> String, length| {
+        format!(
+            "cluster_name: '{{{{ v{length} }}}}'\nv0: [abcdefgh]\n{}",
+            (1..=length).map(link).collect::<String>()
+        )
+    };
     for (variables, expected) in [
         ("cluster_name: '{{ a }}'\na: '{{ b }}'\nb: '{{ a }}'".to_owned(), "in a loop: a → b → a"),
         (chain(|n| format!("v{n}: '{{{{ v{} }}}}'\n", n - 1), 500), "limit of 48"),
         (chain(|n| format!("v{n}: '{{{{ v{0} }}}}{{{{ v{0} }}}}'\n", n - 1), 40), "the limit of"),
         (chain(|n| format!("v{n}: ['{{{{ v{0} }}}}', '{{{{ v{0} }}}}']\n", n - 1), 40), "the limit of"),
-        ("cluster_name: '{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}'".to_owned(), "steps"),
+        (
+            "cluster_name: '{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}'"
+                .to_owned(),
+            "steps",
+        ),
     ] {
         assert_says(&Folder::cluster(&variables).run(&["validate"]).refused(), &[expected]);
     }
-    for (hosts, expected) in [("n[1:999999999999]", "limit of 100000"), ("[a:children]\nb\n[b:children]\na", "loop of groups")] {
+    for (hosts, expected) in
+        [("n[1:999999999999]", "limit of 100000"), ("[a:children]\nb\n[b:children]\na", "loop of groups")]
+    {
         assert_says(&Folder::with(&[("hosts", hosts)]).run(&["inventory", "--list"]).refused(), &[expected]);
     }
 }

@@ -43,7 +43,9 @@ fn listings_and_values_are_ansibles() {
 
         let rendered = json(run(&case, &["inventory", "--list", "--rendered"]));
         let expected = fs::read_to_string(case.join("expected/rendered.json")).unwrap();
-        let expected: Value = serde_json::from_str(&expected.replace("/INVENTORY", case.join("inventory").to_str().unwrap())).unwrap();
+        let expected: Value =
+            serde_json::from_str(&expected.replace("/INVENTORY", case.join("inventory").to_str().unwrap()))
+                .unwrap();
         for (host, variables) in expected.as_object().unwrap() {
             for (name, value) in variables.as_object().unwrap() {
                 assert_eq!(&rendered["_meta"]["hostvars"][host][name], value, "{name} of {host} in {case:?}");
@@ -54,9 +56,22 @@ fn listings_and_values_are_ansibles() {
 
 #[test]
 fn ordinary_inventories_need_only_a_supported_version() {
-    let ordinary = ["01-sample-v2.7/with", "02-sample-v2.31/with", "/03-", "/06-", "/08-", "/09-", "/12-", "/14-", "/15-"];
-    for case in cases().iter().filter(|case| ordinary.iter().any(|name| case.to_string_lossy().contains(name))) {
-        let report = run(case, &["validate", "-e", "kube_version=1.34.3", "--ignore", "dashboard_enabled"]).ok();
+    let ordinary = [
+        "01-sample-v2.7/with",
+        "02-sample-v2.31/with",
+        "/03-",
+        "/06-",
+        "/08-",
+        "/09-",
+        "/12-",
+        "/14-",
+        "/15-",
+    ];
+    for case in
+        cases().iter().filter(|case| ordinary.iter().any(|name| case.to_string_lossy().contains(name)))
+    {
+        let report =
+            run(case, &["validate", "-e", "kube_version=1.34.3", "--ignore", "dashboard_enabled"]).ok();
         assert!(report.contains("is valid"), "{case:?}");
     }
 }

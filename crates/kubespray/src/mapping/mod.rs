@@ -67,7 +67,8 @@ impl Sources {
         let engine = self.at_run_time(known::role_default_for_any_architecture, options.facts)?;
         let whole = self.graph.hosts.first().map(|(_, host)| Place::whole(host.place.file.clone()));
         // With no cluster to speak of, what was skipped is the likely cause.
-        let with_skipped = |problem: Problem| Problems([self.notes.clone(), vec![problem.at(whole.clone())]].concat());
+        let with_skipped =
+            |problem: Problem| Problems([self.notes.clone(), vec![problem.at(whole.clone())]].concat());
         let members = hosts::members(&engine.inventory.graph).map_err(with_skipped)?;
         let mut mapper = Mapper {
             notes: engine.inventory.notes.iter().cloned().collect(),
