@@ -162,6 +162,9 @@ impl Input {
             return Ok(names.iter().filter_map(|name| name.parse().ok()).collect());
         };
         let picked = sources.limit(pattern, &self.map(&sources, HashMap::new())?.host_names)?;
+        if picked.is_empty() {
+            bail!(Problem::new(format!("--limit: `{pattern}` leaves none of the cluster's hosts")));
+        }
         Ok(picked.into_iter().filter_map(|index| Some(spec.hosts.get(index)?.name.clone())).collect())
     }
 

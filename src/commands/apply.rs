@@ -20,7 +20,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let spec = args.input.connected_spec().await?;
-    let limit = args.limit.hosts(&spec)?;
+    let limit = args.limit.hosts(&args.input, &spec)?;
     let mut operator = Operator::connect(spec, Reach::Locked, limit, args.changing.bundle.as_deref()).await?;
     if !operator.reach(Goal::Converge, &args.changing).await? {
         return output::data("No changes.\n");

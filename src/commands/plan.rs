@@ -30,7 +30,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let spec = args.input.connected_spec().await?;
-    let limit = args.limit.hosts(&spec)?;
+    let limit = args.limit.hosts(&args.input, &spec)?;
     let mut operator = Operator::connect(spec, Reach::Everything, limit, args.bundle.as_deref()).await?;
     let plan = operator.plan(&Goal::Converge).await?;
     let has_changes = plan.changes().next().is_some();

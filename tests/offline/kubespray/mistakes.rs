@@ -7,7 +7,7 @@ use super::{Folder, assert_says};
 
 #[test]
 fn mistakes_of_form_come_together_without_their_lines_text() {
-    let hosts = "[kube_node]\nn[1:x]\nn2 ansible_password = hunter2\nn3 a='hunter2\n[kube_node:childs]\nx\n[k8s_cluster:children]\nkube_nodes\n[bad header]\n";
+    let hosts = "[kube_node]\nn[1:x]\nn2 ansible_password = hunter2\nn3 a='hunter2\n[kube_node:chidlren]\nx\n[k8s_cluster:children]\nkube_nodes\n[bad header]\n";
     let text = Folder::with(&[("hosts", hosts), ("group_vars/all.yml", "a: 1\nb: [2\n")])
         .run(&["validate"])
         .refused();

@@ -124,7 +124,7 @@ impl Frame {
         let (problem, undefined) = match (result, self.fatal) {
             (Ok(value), None) => return Outcome { value: Ok(value), traits: self.traits },
             (_, Some(problem)) => (problem, false),
-            (Err(error), None) if error.kind() == ErrorKind::UndefinedError => {
+            (Err(error), None) if is_about_undefined(&error) => {
                 let unexplained =
                     || Problem::new(format!("`{}` uses a key or an item that does not exist", self.name));
                 (self.missing.unwrap_or_else(unexplained), true)
@@ -135,6 +135,14 @@ impl Frame {
         let place = problem.place.clone().or_else(|| place().filter(|_| !self.is_role_default));
         Outcome { value: Err(Failure { problem: problem.at(place), undefined }), traits: self.traits }
     }
+}
+
+/// minijinja reports arithmetic on an undefined value as a matter of types.
+fn is_about_undefined(error: &Error) -> bool {
+    let names_the_type =
+        error.detail().is_some_and(|detail| detail.split(' ').any(|word| word == "undefined"));
+    error.kind() == ErrorKind::UndefinedError
+        || (error.kind() == ErrorKind::InvalidOperation && names_the_type)
 }
 
 fn describe(error: &Error, name: &str, secret: bool) -> Problem {

@@ -152,6 +152,17 @@ fn mode(mapper: &mut Mapper) {
 
 fn files(mapper: &mut Mapper) {
     for (prefix, file, version_name) in FILES {
+        let suffixes = [
+            "download_url",
+            "checksums",
+            "binary_checksums",
+            "archive_checksums",
+            "binary_checksum",
+            "archive_checksum",
+        ];
+        if !suffixes.iter().any(|suffix| mapper.is_defined(&format!("{prefix}_{suffix}"))) {
+            continue;
+        }
         let version = mapper.get_or_default(version_name).map(|version| version.text()).unwrap_or_default();
         let bare_version = version.trim_start_matches('v');
         let url_name = format!("{prefix}_download_url");
