@@ -3,6 +3,11 @@
 mod artifacts;
 mod harness;
 mod kubespray;
+mod install;
 mod lifecycle;
+mod membership;
 mod packaging;
+mod preflight;
 mod reclass;
+mod upgrade;
+mod workload;

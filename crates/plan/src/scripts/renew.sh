@@ -19,10 +19,15 @@ while [ $# -gt 0 ]; do
   *) cp "$file" "$work/old" && cp "${file%.crt}.key" "$work/key" ;;
   esac
   openssl x509 -in "$work/old" -noout -checkend $((days * 43200)) >/dev/null && continue
-  # OpenSSL before 3 signs only what is self-signed.
-  openssl x509 -in "$work/old" -signkey "$work/key" -out "$work/self"
-  openssl x509 -in "$work/self" -CA "$authority-signer.crt" -CAkey "$authority.key" -days "$days" \
-    -set_serial "0x$(openssl rand -hex 16)" -out "$work/new"
+  {
+    printf '%s\n' basicConstraints=critical,CA:FALSE keyUsage=critical,digitalSignature authorityKeyIdentifier=keyid
+    for extension in extendedKeyUsage subjectAltName; do
+      openssl x509 -in "$work/old" -noout -ext $extension 2>/dev/null | sed -n "s/IP Address/IP/g; 2s/^ */$extension=/p"
+    done
+  } >"$work/extensions"
+  openssl x509 -in "$work/old" -x509toreq -signkey "$work/key" -out "$work/request"
+  openssl x509 -req -in "$work/request" -CA "$authority-signer.crt" -CAkey "$authority.key" -days "$days" \
+    -extfile "$work/extensions" -set_serial "0x$(openssl rand -hex 16)" -out "$work/new"
   sed '1,/END CERTIFICATE/d' "$work/old" >>"$work/new"
   cp -p "$file" "$file.renewed"
   case $file in

@@ -55,7 +55,9 @@ const FIELDS: &[(&str, Kind, &[&str])] = &[
 
 /// Puts the flags into `config`, and returns those that kube-proxy still reads, such as the ones for logging.
 pub fn move_into(config: &mut Value, flags: &Flags) -> Flags {
-    let literal = |text: &str| if text.is_empty() { json!(true) } else { serde_json::from_str(text).unwrap_or(json!(text)) };
+    let literal = |text: &str| {
+        if text.is_empty() { json!(true) } else { serde_json::from_str(text).unwrap_or(json!(text)) }
+    };
     let mut rest = flags.clone();
     if let Some(gates) = rest.remove("feature-gates") {
         for (gate, on) in gates.split(',').filter_map(|pair| pair.split_once('=')) {

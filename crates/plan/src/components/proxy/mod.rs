@@ -40,9 +40,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let probe = Probe { port: port("healthzBindAddress", 10256), path: "/livez", tls: Tls::None };
     let metrics_port = port("metricsBindAddress", 10249);
     let config = File::yaml("/etc/kubernetes/kube-proxy.yaml", &config);
-    let command = CommandLine::new(program.program("kube-proxy"))
-        .flag("config", &config.path)
-        .extra(&flags);
+    let command = CommandLine::new(program.program("kube-proxy")).flag("config", &config.path).extra(&flags);
     let unit = Unit::daemon(KUBE_PROXY, "Kubernetes network proxy", &command)
         .unit("After", format!("{SYSTEM} {BALANCER}"));
     let mut service = Service::new(unit, Tier::Node)

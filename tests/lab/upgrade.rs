@@ -1,0 +1,86 @@
+//! Upgrades and rotations under load, with runs that are killed on the way.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::harness::{Lab, Run};
+use crate::workload::{Clients, signal, stage};
+
+const NEW: [&str; 2] = ["--set", "kubernetes.version=1.34.3"];
+
+#[test]
+fn nothing_is_lost_through_an_upgrade_and_rotations() {
+    let arguments =
+        ["--bare", "--control-planes", "3", "--workers", "2", "--set", "kubernetes.version=1.33.4"];
+    let Some(lab) = Lab::up("upgrade", &arguments) else { return };
+    install_with_interruptions(&lab);
+    lab.start_web();
+    let clients = Clients::start(&lab);
+
+    lab.change(&["apply", "--set", "kubernetes.version=1.35.7"]).exits(2).says("cannot skip to 1.35.7");
+    upgrade_to_a_broken_binary(&lab);
+    upgrade_with_interruptions(&lab);
+    clients.assert_unharmed();
+    rotate_authorities(&lab);
+    clients.assert_unharmed();
+}
+
+fn install_with_interruptions(lab: &Lab) {
+    lab.kill_apply(&[], 1, 30);
+    stage("a control plane loses power during the install");
+    assert!(lab.interrupt(&["apply"], 1, |line| line.contains("start kube-apiserver"), |_| lab.stop("cp2")));
+    lab.start("cp2");
+    lab.kill_apply(&[], 2, 30);
+    lab.change(&["apply"]).exits(0);
+    lab.assert_settled(&[]);
+}
+
+fn upgrade_to_a_broken_binary(lab: &Lab) {
+    let folder = lab.scratch.path().join("broken");
+    Run::of(std::process::Command::new("cp").arg("-as").args([lab.artifacts(), folder.clone()])).exits(0);
+    let server = "dl.k8s.io/release/v1.34.3/bin/linux/amd64/kube-apiserver";
+    std::fs::remove_file(folder.join(server)).unwrap();
+    std::fs::write(folder.join(server), "#!/bin/sh\necho fatal: this build is broken >&2\nexit 1\n").unwrap();
+    std::fs::set_permissions(folder.join(server), PermissionsExt::from_mode(0o755)).unwrap();
+    let sums = format!("grep -v {server} SHA256SUMS >new; sha256sum {server} >>new; mv new SHA256SUMS");
+    Run::of(std::process::Command::new("sh").args(["-c", &sums]).current_dir(&folder)).exits(0);
+
+    let run = lab
+        .change(&["apply", NEW[0], NEW[1], "--set", &format!("artifacts.folder={}", folder.display())])
+        .exits(1);
+    let run = run.says("cp1: restart kube-apiserver").says("this build is broken").says("put back as it was");
+    assert!(!run.stderr.contains("cp2: restart"), "{run}");
+    lab.keelson(&["status"]).says(" is healthy.");
+    lab.assert_settled(&[]);
+}
+
+fn upgrade_with_interruptions(lab: &Lab) {
+    lab.kubectl(&["cordon", "cp3"]).exits(0);
+    lab.kill_apply(&NEW, 3, 25);
+    lab.kill_apply(&NEW, 4, 20);
+    stage("Ctrl-C finishes the worker that is out of service, and no other");
+    let is_drained = |line: &str| line.contains("w1: cordon and drain");
+    assert!(
+        lab.interrupt(&["apply", NEW[0], NEW[1]], 1, is_drained, |id| signal(id, nix::sys::signal::SIGINT))
+    );
+    let nodes = |field: &str| {
+        lab.kubectl(&["get", "nodes", "-o", &format!("jsonpath={{range .items[*]}}{{{field}}},{{end}}")]).ok()
+    };
+    assert_eq!(nodes(".status.nodeInfo.kubeletVersion"), "v1.34.3,v1.34.3,v1.34.3,v1.34.3,v1.33.4,");
+    assert_eq!(nodes(".spec.unschedulable"), ",,true,,,", "only the operator's own cordon is left");
+    lab.change(&["apply", NEW[0], NEW[1]]).exits(0);
+    assert_eq!(nodes(".status.nodeInfo.kubeletVersion"), "v1.34.3,".repeat(5));
+    lab.ssh("cp1", "ls /var/backups/keelson").says("before-upgrade-");
+    lab.assert_settled(&NEW);
+    lab.change(&["apply"]).exits(2).says("cannot go back to 1.33.4");
+}
+
+fn rotate_authorities(lab: &Lab) {
+    let authority = || lab.ssh("w2", "cat /etc/kubernetes/pki/ca.crt").ok();
+    let old = authority();
+    lab.change(&["certs", "rotate-ca", NEW[0], NEW[1]]).exits(0);
+    assert!(!authority().contains(&old));
+    assert!(!lab.kubectl(&["get", "nodes"]).succeeded(), "the old authority's certificates are refused");
+    lab.renew_kubeconfig(&NEW);
+    lab.kubectl(&["logs", "deployment/web"]).says("started");
+    lab.assert_settled(&NEW);
+}
