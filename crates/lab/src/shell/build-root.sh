@@ -6,7 +6,7 @@ mmdebstrap --quiet --variant=minbase \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
   --include='systemd systemd-sysv dbus openssh-server sudo procps kmod ca-certificates libseccomp2' \
   --include='iproute2 nftables iptables ipset conntrack ethtool haproxy keepalived' \
-  --include='openssl curl socat iputils-ping' \
+  --include='openssl curl socat iputils-ping zstd' \
   bookworm root
 cd root
 
@@ -16,6 +16,7 @@ rm -f etc/ssh/ssh_host_* etc/machine-id var/lib/dbus/machine-id etc/resolv.conf
 echo 'nameserver 127.0.0.1' >etc/resolv.conf
 : >etc/apt/sources.list
 
+touch etc/default/locale
 chroot . useradd --create-home --user-group --shell /bin/bash lab
 echo '%lab ALL=(ALL) NOPASSWD: ALL' >etc/sudoers.d/lab
 chmod 440 etc/sudoers.d/lab
