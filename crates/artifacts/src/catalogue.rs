@@ -250,11 +250,16 @@ impl Catalogue {
     fn mirrored(&self, url: String, mirror: Option<&WebAddress>) -> String {
         let path = layout_path(&url);
         let (site, rest) = path.split_once('/').unwrap_or_default();
-        match (self.settings.sites.get(site), mirror) {
-            (Some(base), _) => format!("{}/{rest}", base.expose().trim_end_matches('/')),
-            (None, Some(base)) => format!("{}/{path}", base.expose().trim_end_matches('/')),
-            (None, None) => url,
-        }
+        let under = |base: &WebAddress, path: &str| format!("{}/{path}", base.expose().trim_end_matches('/'));
+        // GitHub also serves a repository's files itself, and Kubespray's users have a proxy for that site alone.
+        let through_github = || match rest.splitn(3, '/').collect::<Vec<_>>()[..] {
+            [owner, project, file] if site == "raw.githubusercontent.com" => {
+                Some(under(self.settings.sites.get("github.com")?, &format!("{owner}/{project}/raw/{file}")))
+            }
+            _ => None,
+        };
+        let moved = self.settings.sites.get(site).map(|base| under(base, rest));
+        moved.or_else(|| Some(under(mirror?, &path))).or_else(through_github).unwrap_or(url)
     }
 
     fn checksum(&self, stated: Option<&Sha256>, path: &str, url: &str) -> Option<String> {

@@ -29,7 +29,7 @@ impl Folder {
         let mut sums = BTreeMap::new();
         for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
             match parse_line(line) {
-                Some((sum, path)) if !path.is_empty() => {
+                Some((sum, path)) if !path.is_empty() && !path.contains('\r') => {
                     drop(sums.insert(path.to_owned(), crate::checksum::typed(sum)))
                 }
                 _ if line.trim().is_empty() || line.starts_with('#') => {}

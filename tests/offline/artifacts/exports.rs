@@ -117,3 +117,27 @@ fn refresh_adds_new_patches_and_changes_no_checksum() {
     let expected = format!("{known}{}  {}\n{}  {runc}\n", sha256(b"kubelet"), &KUBELET[1..], sha256(b"runc"));
     assert_eq!(fs::read_to_string(site.path("sums")).unwrap(), expected);
 }
+
+#[test]
+fn overrides_reach_the_files_that_kubespray_has_no_variable_for() {
+    let mut site = Site::new();
+    site.spec["network"] = json!({"plugin": "flannel", "flannel": {"version": "0.27.4"}});
+    site.spec["artifacts"] = json!({
+        "sites": {"github.com": "https://proxy.example/gh/"},
+        "files": {"kubelet": {"url": "https://files.example/{version}/kubelet"}},
+    });
+    let manifest = "https://proxy.example/gh/flannel-io/flannel/raw/v0.27.4/Documentation/kube-flannel.yml";
+    assert_says(&site.run(&["list"]).ok(), &[manifest, "https://files.example/1.34.99/kube-apiserver"]);
+}
+
+#[test]
+fn a_folders_list_is_read_as_saved_or_refused_by_line() {
+    let mut site = Site::new();
+    site.spec["artifacts"]["folder"] = json!(".");
+    let (sum, other) = (sha256(b"kubelet"), sha256(b"other"));
+    fs::write(site.path("SHA256SUMS"), format!("\u{feff}{} *.{KUBELET}\r\n\r\n", sum.to_uppercase()))
+        .unwrap();
+    assert_says(&site.run(&["list"]).ok(), &[&sum[..12]]);
+    fs::write(site.path("SHA256SUMS"), format!("{other}  a\r{sum}  .{KUBELET}\r")).unwrap();
+    assert_says(&site.failure(&["list"]), &["SHA256SUMS:1: expected"]);
+}
