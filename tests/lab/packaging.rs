@@ -21,8 +21,8 @@ fn as_owner(program: &str) -> Command {
     command
 }
 
-/// Installs from `source`, then runs a script with that binary while the sources are out of its sight.
-fn install_and_run(name: &str, source: &[&str], job: &str) -> String {
+/// Installs from `source`, then has that binary bring up a cluster while the sources are out of its sight.
+fn install_and_run(name: &str, source: &[&str]) {
     let lab = Lab::named(name);
     let root = lab.scratch.path();
     chown(root, Some(owner().0), Some(owner().1)).unwrap();
@@ -37,20 +37,19 @@ fn install_and_run(name: &str, source: &[&str], job: &str) -> String {
           [ ! -d "$sources" ] || mount -t tmpfs tmpfs "$sources"
         done
         trap 'bin/keelson lab down' EXIT
-        eval "$2""#;
+        bin/keelson lab up --control-planes 1 >&2
+        bin/keelson lab exec -- kubectl get node cp1 -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'"#;
     let mut run = Command::new("unshare");
-    run.args(["--mount", "sh", "-ec", script, "sh", CHECKOUT, job])
+    run.args(["--mount", "sh", "-ec", script, "sh", CHECKOUT])
         .current_dir(root)
         .env("KEELSON_LAB", &lab.name);
-    Run::of(&mut run).ok()
+    assert_eq!(Run::of(&mut run).ok(), "True");
 }
 
 #[test]
 fn installed_from_the_path() {
     let Some(_turn) = Turn::take() else { return };
-    let job = r#"bin/keelson lab up --control-planes 1 >&2
-        bin/keelson lab exec -- kubectl get node cp1 -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'"#;
-    assert_eq!(install_and_run("from-path", &["--path", CHECKOUT], job), "True");
+    install_and_run("from-path", &["--path", CHECKOUT]);
 }
 
 #[test]
@@ -66,8 +65,5 @@ fn installed_from_a_git_url() {
     let mut snapshot = as_owner("sh");
     snapshot.args(["-ec", script]).env("GIT_DIR", &repository).env("GIT_CONFIG_GLOBAL", "/dev/null");
     Run::of(&mut snapshot).ok();
-    // The other test has the same sources install a cluster, so this one stops at the plan.
-    let job = "bin/keelson lab up --control-planes 1 --bare; bin/keelson lab exec -- keelson plan";
-    let plan = install_and_run("from-git", &["--git", &format!("file://{repository}"), "keelson"], job);
-    assert!(plan.contains("kube-apiserver"), "{plan}");
+    install_and_run("from-git", &["--git", &format!("file://{repository}"), "keelson"]);
 }
