@@ -201,7 +201,8 @@ fn what_similar_nodes_share_changes_no_result() {
 #[test]
 fn generated_models_resolve_as_in_reclass() {
     if !Command::new(PYTHON).args(["-c", "import reclass"]).output().is_ok_and(|run| run.status.success()) {
-        return writeln!(std::io::stderr(), "skipped: python3-reclass is not installed").unwrap();
+        // Written past the capture that hides a passing test's output.
+        return std::io::stderr().write_all(b"skipped: python3-reclass is not installed\n").unwrap();
     }
     let (folder, models) = write_models();
     let real = Command::new(PYTHON).args(["-c", ORACLE, &NODES.join(" ")]).args(&models).output().unwrap();

@@ -11,7 +11,8 @@ use crate::harness::keelson;
 fn shared(name: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/reclass").join(name);
     if !path.exists() {
-        writeln!(std::io::stderr(), "skipped a test of real MCP models: ../shared is absent").unwrap();
+        // Written past the capture that hides a passing test's output.
+        std::io::stderr().write_all(b"skipped a test of real MCP models: ../shared is absent\n").unwrap();
     }
     path.exists().then_some(path)
 }
