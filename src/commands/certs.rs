@@ -75,6 +75,8 @@ async fn rotate(operator: &mut Operator, first: Rotation, options: &Changing) ->
             );
         }
         operator.use_keyring(operator.keyring.advance(first, keelson_execute::now())?);
+        let phase = operator.keyring.rotation.map_or("drop the old keys".into(), |phase| phase.to_string());
+        output::note(format!("next phase: {phase}"));
         operator.reach(Goal::Converge, options).await?;
         if operator.keyring.rotation.is_none() {
             break;

@@ -12,8 +12,8 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// Who is running this, for another operator to read.
 pub fn holder() -> String {
-    let variable = |name| std::env::var(name).ok();
-    let user = variable("SUDO_USER").or(variable("USER")).unwrap_or("someone".into());
+    let account = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.name);
+    let user = std::env::var("SUDO_USER").ok().or(account).unwrap_or("someone".into());
     let machine = nix::unistd::gethostname().unwrap_or_default();
     let since = time::OffsetDateTime::now_utc();
     format!(

@@ -94,7 +94,7 @@ fn telling_lines(journal: &str) -> String {
             "exited",
         ];
         // A program that rejects a flag may print all of its help.
-        let is_help = line.starts_with('-');
+        let is_help = line.starts_with('-') || line.contains("=true|false");
         !is_help && (is_klog_error || words.iter().any(|word| line.to_lowercase().contains(word)))
     };
     let lines = || journal.lines().rev().map(str::trim).filter(|line| !line.is_empty());

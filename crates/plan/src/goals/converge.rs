@@ -149,9 +149,6 @@ fn report_the_rest(cluster: &Cluster, plan: &mut Plan) {
         let message = format!("{name} is in the cluster but not in the inventory, and stays as it is");
         plan.notes.push(Problem::new(message).hint(format!("take it out with `keelson remove {name}`")));
     }
-    if let Some(phase) = cluster.keyring.rotation {
-        plan.notes.push(Problem::new(format!("a rotation is in its phase to {phase}")));
-    }
 }
 
 /// Every control plane gets the keyring before any host gets what is made from it.
