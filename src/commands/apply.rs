@@ -23,7 +23,9 @@ pub async fn run(args: Args) -> Result<()> {
     let limit = args.limit.hosts(&args.input, &spec)?;
     let mut operator = Operator::connect(spec, Reach::Locked, limit, args.changing.bundle.as_deref()).await?;
     if let Some(phase) = operator.keyring.rotation {
-        output::note(format!("a rotation stopped in its phase to {phase}; its `keelson certs` command finishes it"));
+        output::note(format!(
+            "a rotation stopped in its phase to {phase}; its `keelson certs` command finishes it"
+        ));
     }
     if !operator.reach(Goal::Converge, &args.changing).await? {
         return output::data("No changes.\n");

@@ -81,7 +81,9 @@ fn is_secure(lab: &Lab) {
         let ask = |login: &str| {
             lab.ssh(
                 "cp2",
-                &format!("cd /etc/kubernetes/pki; curl -sk --http1.1 {login} https://10.77.0.11:{port}/version"),
+                &format!(
+                    "cd /etc/kubernetes/pki; curl -sk --http1.1 {login} https://10.77.0.11:{port}/version"
+                ),
             )
         };
         ask("--cert etcd/peer.crt --key etcd/peer.key").says("etcdserver");

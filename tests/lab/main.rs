@@ -2,8 +2,8 @@
 
 mod artifacts;
 mod harness;
-mod kubespray;
 mod install;
+mod kubespray;
 mod lifecycle;
 mod membership;
 mod packaging;

@@ -45,7 +45,6 @@ impl Http {
             .connect_timeout(PROBE_TIMEOUT);
         let builder = match service.tls {
             Tls::None => builder.tls_certs_only([]),
-            Tls::SelfSigned => builder.tls_certs_only([]).tls_danger_accept_invalid_certs(true),
             Tls::Mutual(authority) => {
                 // It is made for this run and never stored, so it may have every right.
                 let identity = Identity::client(authority, "keelson");

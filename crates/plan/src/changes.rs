@@ -116,6 +116,24 @@ impl<'a> Changes<'a> {
         Some((self.facts.version_in(unit, name)?, wanted)).filter(|(now, wanted)| now != wanted)
     }
 
+    /// Folders of earlier releases that no file names, so that the one in use stays as the way back.
+    pub fn unused_programs(&self) -> Vec<String> {
+        let is_older = |folder: &&str| {
+            let release = folder.strip_prefix(paths::PROGRAMS).and_then(|rest| rest[1..].split_once('/'));
+            let release =
+                release.and_then(|(name, rest)| Some((name, rest.split_once('-')?.0.parse().ok()?)));
+            release.is_some_and(|(name, version): (_, keelson_spec::Version)| {
+                self.wanted.all_programs().any(|wanted| wanted.name == name && version < wanted.version)
+            })
+        };
+        let texts = self.facts.files.values().map(|file| file.text.expose());
+        let texts: Vec<_> = texts.chain(self.facts.links.values().map(String::as_str)).collect();
+        let folders: BTreeSet<_> =
+            self.facts.staged.keys().filter_map(|path| Some(path.rsplit_once('/')?.0)).collect();
+        let is_named = |folder: &str| texts.iter().any(|text| text.contains(folder));
+        folders.into_iter().filter(is_older).filter(|folder| !is_named(folder)).map(Into::into).collect()
+    }
+
     /// What puts back the files of the start at `position`, which failed, and of those after it.
     /// Services that came up before it keep their new files, and new certificates stay.
     pub fn revert(&self, position: usize) -> Vec<Action> {

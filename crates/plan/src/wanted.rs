@@ -130,8 +130,6 @@ pub struct Probe {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tls {
     None,
-    /// The server made its own certificate. Nothing is sent to it but the request for its health.
-    SelfSigned,
     Mutual(Authority),
 }
 

@@ -186,18 +186,26 @@ fn controller(
     let name = unit.trim_end_matches(".service");
     let short_name = name.trim_start_matches("kube-");
     let program = cluster.program(name, facts);
-    let certificate =
-        cluster.certificate(short_name, Identity::client(Authority::Cluster, format!("system:{name}")));
+    // It serves with this certificate too, or it would spend its start on making RSA keys.
+    let identity = Identity::client(Authority::Cluster, format!("system:{name}"));
+    let identity = identity.serving(Usage::Both, ["localhost".into(), "127.0.0.1".into()]);
+    let certificate = cluster.certificate(short_name, identity);
     let kubeconfig = cluster.kubeconfig(short_name, &certificate, &cluster.local_api());
     let command = CommandLine::new(program.program(name))
         .flag("kubeconfig", &kubeconfig.path)
+        .flag("tls-cert-file", &certificate.path)
+        .flag("tls-private-key-file", certificate.key_path().unwrap_or_default())
         .flag("authentication-kubeconfig", &kubeconfig.path)
         .flag("authorization-kubeconfig", &kubeconfig.path)
         .flag("bind-address", "127.0.0.1")
         .flag("profiling", false)
         .flag_if_set("feature-gates", feature_gates(cluster));
     let command = own_flags(command).extra(extra);
-    let probe = Probe { port: command.port("secure-port", port), path: "/healthz", tls: Tls::SelfSigned };
+    let probe = Probe {
+        port: command.port("secure-port", port),
+        path: "/healthz",
+        tls: Tls::Mutual(Authority::Cluster),
+    };
     let description = format!("Kubernetes {}", short_name.replace('-', " "));
     Service::new(Unit::daemon(unit, &description, &command).unit("After", API_SERVER), Tier::ControlPlane)
         .reading([cluster.trust(Authority::Cluster), certificate, kubeconfig])

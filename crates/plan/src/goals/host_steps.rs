@@ -9,9 +9,10 @@ use crate::changes::Changes;
 use crate::components::{CONTAINERD, CONTROLLER_MANAGER, etcd, system};
 use crate::delivery::{self, Staged};
 use crate::membership::{self, Standing};
+use crate::step::script;
 use crate::{
-    API_SERVER, Action, Cluster, ETCD, KUBELET, NodeEdit, Plan, Probe, Step, StepId, Tier, Verb, Write,
-    network, nodes,
+    API_SERVER, Action, Cluster, ETCD, Edit, EditKind, KUBELET, NodeEdit, Plan, Probe, Step, StepId, Tier,
+    Verb, Write, network, nodes,
 };
 
 /// One host's changes, and the steps made for them so far.
@@ -41,6 +42,18 @@ impl<'a> Work<'a> {
         let install = || Some(plan.add(system::install_packages(cluster.spec, changes.host, changes.facts)?));
         let packages = staged.get(delivery::PACKAGES).copied().or_else(install);
         let purge = network::purge(cluster.spec, changes.host, changes.facts).map(|step| plan.add(step));
+        // Only when new ones arrive, and not half-way through a change, when the old ones may still run.
+        let unused = if staged.is_empty() || !changes.facts.pending.is_empty() {
+            Vec::new()
+        } else {
+            changes.unused_programs()
+        };
+        if !unused.is_empty() {
+            let edits = unused.iter().map(|folder| Edit::new(EditKind::Delete, folder)).collect();
+            let step =
+                Step::on(&changes.host.name, "delete old programs", Action::Run(script!("delete", unused)));
+            plan.add(Step { edits, ..step });
+        }
         Self {
             is_cordoned: cluster.node(&changes.host.name).is_some_and(nodes::is_cordoned_by_keelson),
             changes,

@@ -1,0 +1,3 @@
+#!/bin/sh
+# FOLDER...
+rm -rf --one-file-system "$@"

@@ -1,0 +1,5 @@
+//! The planner against simulated hosts.
+
+mod guards;
+mod soak;
+mod world;

@@ -1,0 +1,101 @@
+//! Seeded topologies go through an install, growth, an upgrade, both at once, or a phase of a rotation.
+//! The run is killed after every change.
+
+use keelson_pki::Rotation;
+use keelson_plan::Goal;
+use keelson_spec::Role;
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+use crate::world::{World, spec};
+
+pub fn rng(seed: u64) -> TestRng {
+    TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
+}
+
+/// The hosts at first, and after growing. Members may be stacked, on their own hosts, or both.
+fn topology(rng: &mut TestRng) -> (Vec<String>, Vec<String>) {
+    let mut pick = |choices: &[usize]| choices[rng.next_u32() as usize % choices.len()];
+    let layout = [["ce", "c"], ["cew", "cw"], ["e", "c"], ["ce", "e"]][pick(&[0, 0, 1, 2, 3])];
+    let members = [layout[0]].repeat(pick(&[1, 2, 3, 3, 5]));
+    let others = [layout[1]].repeat(pick(if layout[0] == "e" { &[1, 2] } else { &[0, 0, 1] }));
+    let first = [members, others, ["w"].repeat(pick(&[0, 1, 2, 4]))].concat();
+    let added = [
+        [layout[0]].repeat(pick(&[0, 1, 2])),
+        [layout[1]].repeat(pick(&[0, 1])),
+        ["w"].repeat(pick(&[0, 1])),
+    ]
+    .concat();
+    let all: Vec<_> =
+        first.iter().chain(&added).zip(1..).map(|(roles, number)| format!("{roles}{number}")).collect();
+    (all[..first.len()].to_vec(), all)
+}
+
+/// Checks every state on the way against etcd's quorum and the disruption budget.
+fn converge_safely(world: &mut World, rng: &mut TestRng, kill: f64) -> usize {
+    let is_worker = |host: &&keelson_spec::Host| !host.has(Role::ControlPlane) && !host.has(Role::Etcd);
+    let batch = (world.spec.hosts.iter().filter(is_worker).count() / 2).max(1);
+    let control_planes = world
+        .spec
+        .hosts_with(Role::ControlPlane)
+        .filter(|host| !world.hosts[&host.name].started.is_empty())
+        .count();
+    world.converge(rng, kill, &mut |world| {
+        let (control, workers) = world.out_of_service();
+        assert!(
+            control <= 1 && workers <= batch && (control == 0 || workers == 0),
+            "{control} control hosts and {workers} workers are out"
+        );
+        // One or two members cannot restart without a pause.
+        if world.voters().len() >= 3 {
+            assert!(world.has_quorum(), "etcd lost its quorum");
+            assert!(world.api_answers() || control_planes < 2, "no API server is up");
+        }
+    })
+}
+
+/// Returns the number of runs that it took.
+fn live_through(seed: u64) -> usize {
+    let rng = &mut rng(seed);
+    let (first, grown) = topology(rng);
+    // Runs that are killed at once never overlap their later steps, so some get further.
+    let kill = [1.0, 1.0, 0.1][rng.next_u32() as usize % 3];
+    let settings = ["rollout.workerPercent=50", "kubernetes.version=1.34.3", "etcd.version=3.6.14"];
+    let start = spec(&first, &settings[..1]);
+    if seed.is_multiple_of(5) {
+        return World::new(start).converge(rng, kill, &mut |_| ());
+    }
+    let mut world = World::installed(start);
+    match seed % 5 {
+        1 => world.want(spec(&grown, &settings[..1])),
+        2 => world.want(spec(&first, &settings)),
+        3 => world.want(spec(&grown, &settings)),
+        _ => {
+            let keyring = world.plan(&Goal::Converge).unwrap().1;
+            world.next_keyring = Some(keyring.advance(Rotation::TrustNewAuthorities, world.now).unwrap());
+        }
+    }
+    converge_safely(&mut world, rng, kill)
+}
+
+/// `KEELSON_TEST_TOPOLOGIES` makes it a long soak.
+#[test]
+fn no_step_costs_the_quorum_or_exceeds_the_budget() {
+    let seeds = std::env::var("KEELSON_TEST_TOPOLOGIES").map_or(10, |count| count.parse::<u64>().unwrap());
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let one = |seed| {
+        std::panic::catch_unwind(|| live_through(seed))
+            .unwrap_or_else(|_| panic!("seed {seed}: {:?}", topology(&mut rng(seed))))
+    };
+    let runs: usize = std::thread::scope(|scope| {
+        let shares = (0..threads)
+            .map(|first| scope.spawn(move || (first as u64..seeds).step_by(threads).map(one).sum::<usize>()));
+        shares.collect::<Vec<_>>().into_iter().map(|share| share.join().unwrap()).sum()
+    });
+    assert!(runs as u64 > 5 * seeds, "only {runs} runs, so few were killed");
+    std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("{seeds} topologies took {runs} runs\n").as_bytes(),
+    )
+    .unwrap();
+}

@@ -1,0 +1,496 @@
+//! Hosts, etcd and an API that are only data, and an executor for them that can be killed at any moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keelson_artifacts::Catalogue;
+use keelson_pki::Keyring;
+use keelson_plan::delivery::Delivery;
+use keelson_plan::*;
+use keelson_spec::{Draft, Name, Role, Secret, Spec};
+use proptest::prelude::Rng;
+use proptest::test_runner::TestRng;
+use serde_json::{Value, json};
+
+const FIRST_START: &str = "/run/keelson/etcd-first-start";
+
+pub fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+/// Hosts whose names give their roles: `c` control plane, `e` etcd, `w` worker, then a number that is unique.
+pub fn spec(hosts: &[impl AsRef<str>], assignments: &[&str]) -> Spec {
+    let host = |name: &str| {
+        let (letters, number) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap());
+        let roles = [('c', "control-plane"), ('e', "etcd"), ('w', "worker")];
+        let roles: Vec<_> =
+            roles.iter().filter(|(letter, _)| letters.contains(*letter)).map(|(_, role)| role).collect();
+        let address = std::net::Ipv4Addr::from(0x0a00_0000 + number.parse::<u32>().unwrap());
+        json!({"name": name, "address": address, "roles": roles})
+    };
+    let hosts: Vec<_> = hosts.iter().map(|each| host(each.as_ref())).collect();
+    let value = json!({"hosts": hosts, "network": {"plugin": "routed"}, "kubernetes": {"version": "1.33.4"}, "etcd": {"version": "3.5.33"}});
+    let mut draft = Draft { value, ..Draft::default() };
+    assignments.iter().for_each(|assignment| draft.assign(assignment));
+    draft.build().unwrap()
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub spec: Spec,
+    pub now: i64,
+    pub hosts: BTreeMap<Name, Facts>,
+    pub down: BTreeSet<Name>,
+    pub members: Vec<Member>,
+    pub api: ApiState,
+    pub limit: Option<BTreeSet<Name>>,
+    /// A keyring to plan with in the place of the hosts' own.
+    pub next_keyring: Option<Keyring>,
+    /// Each step ends a run only once, or one that is always planned first would never be passed.
+    kill_points: BTreeSet<(Option<Name>, String)>,
+    /// The files that each unit found when it last started.
+    read_at_start: BTreeMap<(Name, String), BTreeMap<String, StoredFile>>,
+}
+
+impl World {
+    pub fn new(spec: Spec) -> Self {
+        let (hosts, down, members, api, kill_points, read_at_start) = Default::default();
+        let mut world = Self {
+            spec: spec.clone(),
+            now: 1_800_000_000,
+            hosts,
+            down,
+            members,
+            api,
+            limit: None,
+            next_keyring: None,
+            kill_points,
+            read_at_start,
+        };
+        world.want(spec);
+        world
+    }
+
+    pub fn installed(spec: Spec) -> Self {
+        let mut world = Self::new(spec);
+        world.run_in_order();
+        world
+    }
+
+    /// Changes the inventory. Hosts that are new to it are blank.
+    pub fn want(&mut self, spec: Spec) {
+        for (host, mut facts) in spec.hosts.iter().map(|host| (host, Self::blank(host))) {
+            let asked = survey(&spec, host);
+            facts.interfaces[0].address = ipnet::IpNet::new(host.address, 16).unwrap();
+            facts.paths.insert("/run/systemd/system".into());
+            let facts = self.hosts.entry(host.name.clone()).or_insert(facts);
+            facts.commands.extend(asked.commands);
+            facts.modules.extend(asked.modules);
+        }
+        self.spec = spec;
+    }
+
+    fn blank(host: &keelson_spec::Host) -> Facts {
+        Observed::assumed(&Spec { hosts: vec![host.clone()], ..Spec::default() }, 0)
+            .hosts
+            .pop_first()
+            .unwrap()
+            .1
+    }
+
+    pub fn facts(&mut self, host: &str) -> &mut Facts {
+        self.hosts.get_mut(host).unwrap()
+    }
+
+    pub fn wipe(&mut self, host: &str) {
+        self.hosts.remove(host);
+        self.want(self.spec.clone());
+    }
+
+    fn runs(&self, host: &Name, unit: &str) -> bool {
+        !self.down.contains(host) && self.hosts[host].is_active(unit)
+    }
+
+    fn peer_url(&self, host: &Name) -> String {
+        format!("https://{}:2380", self.hosts[host].interfaces[0].address.addr())
+    }
+
+    pub fn voters(&self) -> Vec<&Name> {
+        let votes = |host: &&Name| {
+            self.members.iter().any(|member| !member.is_learner && member.peer_urls[0] == self.peer_url(host))
+        };
+        self.hosts.keys().take_while(|host| !host.starts_with('w')).filter(votes).collect()
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        let running = self.voters().into_iter().filter(|host| self.runs(host, ETCD)).count();
+        running > self.members.iter().filter(|member| !member.is_learner).count() / 2
+    }
+
+    fn is_healthy(&self, host: &Name, unit: &str) -> bool {
+        let has_own_etcd = self.hosts[host].managed.contains(&paths::unit(ETCD));
+        self.runs(host, unit)
+            && match unit {
+                ETCD => self.has_quorum() && self.voters().contains(&host),
+                API_SERVER if has_own_etcd => self.is_healthy(host, ETCD),
+                API_SERVER => self.has_quorum(),
+                _ => true,
+            }
+    }
+
+    pub fn api_answers(&self) -> bool {
+        self.hosts.keys().any(|host| self.is_healthy(host, API_SERVER))
+    }
+
+    fn observe(&self) -> Observed {
+        let mut observed = Observed { now: self.now, ..Observed::default() };
+        for host in self.spec.hosts.iter().map(|host| &host.name) {
+            if self.down.contains(host) {
+                observed.unreachable.insert(host.clone(), "it is off".into());
+                continue;
+            }
+            let (etcd_is_healthy, api_is_healthy) =
+                (self.is_healthy(host, ETCD), self.is_healthy(host, API_SERVER));
+            observed
+                .hosts
+                .insert(host.clone(), Facts { etcd_is_healthy, api_is_healthy, ..self.hosts[host].clone() });
+        }
+        observed.members =
+            observed.hosts.values().any(|facts| facts.etcd_is_healthy).then(|| self.members.clone());
+        observed.api = observed.hosts.values().any(|facts| facts.api_is_healthy).then(|| self.api.clone());
+        observed
+    }
+
+    fn with_inputs<T>(
+        &self,
+        goal: &Goal,
+        work: impl FnOnce(Inputs) -> Result<T, Refusal>,
+    ) -> Result<(T, Keyring), String> {
+        let (spec, observed) = (&self.spec, &self.observe());
+        let found = find_keyring(spec, observed).map_err(|refusal| refusal.to_string())?;
+        let keyring =
+            self.next_keyring.clone().or(found).unwrap_or_else(|| Keyring::generate(self.now).unwrap());
+        let (catalogue, manifests) = (&Catalogue::new(spec).unwrap(), &BTreeMap::new());
+        let result = work(Inputs {
+            spec,
+            observed,
+            keyring: &keyring,
+            catalogue,
+            manifests,
+            limit: self.limit.as_ref(),
+            goal,
+        });
+        Ok((result.map_err(|refusal| refusal.to_string())?, keyring))
+    }
+
+    pub fn plan(&self, goal: &Goal) -> Result<(Plan, Keyring), String> {
+        self.with_inputs(goal, plan)
+    }
+
+    /// Applies until nothing is left to do. After each change the run is killed with the chance `kill`.
+    /// `watch` sees every state on the way. Returns the number of runs.
+    pub fn converge(&mut self, rng: &mut TestRng, kill: f64, watch: &mut dyn FnMut(&Self)) -> usize {
+        self.kill_points.clear();
+        for runs in 1..500 {
+            let (plan, keyring) = self.plan(&Goal::Converge).unwrap();
+            if self.execute(&plan, &keyring, rng, kill, watch) && plan.sequel.is_none() {
+                self.assert_settled();
+                return runs;
+            }
+        }
+        panic!("it does not converge");
+    }
+
+    fn assert_settled(&self) {
+        let (plan, _) = self.plan(&Goal::Converge).unwrap();
+        assert_eq!(plan.changes().map(|step| (&step.host, &step.title)).collect::<Vec<_>>(), []);
+        let check = |inputs: Inputs| {
+            let cluster = Cluster::new(inputs)?;
+            for host in
+                self.spec.hosts.iter().filter(|host| !self.down.contains(&host.name) && self.limit.is_none())
+            {
+                for service in cluster.wanted(host).services {
+                    let (now, then) = (
+                        &self.hosts[&host.name].files,
+                        &self.read_at_start[&(host.name.clone(), service.unit.clone())],
+                    );
+                    let stale = service.files.iter().find(|file| now.get(&file.path) != then.get(&file.path));
+                    assert!(
+                        stale.is_none(),
+                        "{} on {} runs with an old {}",
+                        service.unit,
+                        host.name,
+                        stale.unwrap().path
+                    );
+                }
+            }
+            Ok(())
+        };
+        self.with_inputs(&Goal::Converge, check).unwrap();
+        assert!(self.cordoned().is_empty() && self.members.iter().all(|member| !member.is_learner));
+    }
+
+    fn cordoned(&self) -> Vec<Name> {
+        let nodes =
+            self.api.nodes.iter().filter(|(_, node)| !node["metadata"]["annotations"][CORDON_MARK].is_null());
+        nodes.map(|(node, _)| name(node)).collect()
+    }
+
+    /// The control hosts and the workers that are cordoned or in the middle of a restart.
+    pub fn out_of_service(&self) -> (usize, usize) {
+        let is_restarting = |facts: &Facts| facts.started.iter().any(|unit| !facts.is_active(unit));
+        let cordoned = self.cordoned();
+        let out = self
+            .spec
+            .hosts
+            .iter()
+            .filter(|host| is_restarting(&self.hosts[&host.name]) || cordoned.contains(&host.name));
+        let (workers, control): (Vec<_>, Vec<_>) =
+            out.partition(|host| !host.has(Role::ControlPlane) && !host.has(Role::Etcd));
+        (control.len(), workers.len())
+    }
+
+    /// Begins and ends steps in a random order that their dependencies allow. Returns whether it got to the end.
+    pub fn execute(
+        &mut self,
+        plan: &Plan,
+        keyring: &Keyring,
+        rng: &mut TestRng,
+        kill: f64,
+        watch: &mut dyn FnMut(&Self),
+    ) -> bool {
+        let steps = &plan.steps;
+        let (mut done, mut begun) = (vec![false; steps.len()], vec![false; steps.len()]);
+        while done.contains(&false) {
+            let is_ready = |step: &Step| {
+                step.needs.iter().all(|id| done[*id])
+                    && (step.needs_any.is_empty() || step.needs_any.iter().any(|id| done[*id]))
+            };
+            let mut open: Vec<_> =
+                (0..steps.len()).filter(|id| !done[*id] && is_ready(&steps[*id])).collect();
+            let id = loop {
+                let waiting = (0..steps.len())
+                    .filter(|id| begun[*id] && !done[*id])
+                    .map(|id| (&steps[id].host, &steps[id].title));
+                assert!(!open.is_empty(), "these wait for ever: {:?}", waiting.collect::<Vec<_>>());
+                let id = open.swap_remove(rng.next_u32() as usize % open.len());
+                if !std::mem::replace(&mut begun[id], true) {
+                    self.begin(&steps[id]);
+                    break id;
+                }
+                done[id] = self.end(&steps[id], keyring);
+                if done[id] {
+                    break id;
+                }
+            };
+            watch(self);
+            let is_hit = done[id]
+                && !steps[id].action.only_waits()
+                && f64::from(rng.next_u32()) < kill * f64::from(u32::MAX);
+            if is_hit && self.kill_points.insert((steps[id].host.clone(), steps[id].title.clone())) {
+                // systemd finishes the starts that were under way, but nobody sees them healthy.
+                for step in (0..steps.len()).filter(|id| begun[*id] && !done[*id]).map(|id| &steps[id]) {
+                    if let (Action::Start { unit, .. }, Some(host)) = (&step.action, &step.host) {
+                        self.launch(host, unit);
+                    }
+                }
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Runs a plan front to back without checks, which stays quick for many hosts.
+    pub fn run_in_order(&mut self) {
+        let (plan, keyring) = self.plan(&Goal::Converge).unwrap();
+        let mut waiting = Vec::new();
+        for step in &plan.steps {
+            self.begin(step);
+            waiting.push(step);
+            waiting.retain(|step| !self.end(step, &keyring));
+        }
+        assert!(waiting.is_empty());
+    }
+
+    fn begin(&mut self, step: &Step) {
+        if let (Action::Start { unit, verb: Verb::Restart, .. }, Some(host)) = (&step.action, &step.host) {
+            self.facts(host).units.get_mut(unit).unwrap().active = false;
+        } else if let (Action::Start { unit, .. }, Some(host)) = (&step.action, &step.host) {
+            self.launch(host, unit);
+        }
+    }
+
+    fn launch(&mut self, host: &Name, unit: &str) {
+        let (log, url) = (paths::etcd_log(&self.spec), self.peer_url(host));
+        let facts = self.hosts.get_mut(host).unwrap();
+        let text = facts.text(&paths::unit(unit)).expect("a unit is written before it starts").to_owned();
+        if let Some(folder) = text
+            .split(['=', ' '])
+            .find(|word| word.starts_with("/opt/keelson/"))
+            .and_then(|path| path.rsplit_once('/'))
+        {
+            assert!(
+                facts.staged.keys().any(|path| path.starts_with(folder.0)),
+                "{unit} starts before its program is there"
+            );
+        }
+        if unit == ETCD && facts.paths.insert(log) {
+            let permit =
+                facts.files.remove(FIRST_START).expect("a member without data needs leave to start").text;
+            let peers =
+                permit.expose().lines().find_map(|line| line.strip_prefix("ETCD_INITIAL_CLUSTER=")).unwrap();
+            let peers: BTreeSet<_> =
+                peers.split(',').map(|peer| peer.split_once('=').unwrap().1.to_owned()).collect();
+            if self.members.is_empty() {
+                assert!(permit.expose().contains("STATE=new"));
+                self.members = peers.iter().zip(1..).map(|(url, id)| member(id, url, false)).collect();
+            }
+            assert_eq!(
+                peers,
+                self.members.iter().map(|member| member.peer_urls[0].clone()).collect(),
+                "etcd refuses another list"
+            );
+            let own = self.members.iter_mut().find(|member| member.peer_urls[0] == url).unwrap();
+            (own.name, own.has_started) = (host.to_string(), true);
+        }
+        if unit == "keelson-routes.service" {
+            let routes = facts
+                .text("/etc/keelson/routes")
+                .unwrap()
+                .lines()
+                .skip(1)
+                .filter_map(|line| line.split_once(' '));
+            facts.routes = routes.map(|(range, via)| (range.into(), via.into())).collect();
+        }
+        facts.units.entry(unit.into()).or_default().active = true;
+        self.read_at_start.insert((host.clone(), unit.into()), facts.files.clone());
+    }
+
+    /// False if the step has to go on waiting.
+    fn end(&mut self, step: &Step, keyring: &Keyring) -> bool {
+        let host = &step.host.clone().unwrap_or(name("api"));
+        let unit_of = |probe: &Probe| if *probe == Probe::etcd(&self.spec) { ETCD } else { API_SERVER };
+        match &step.action {
+            Action::Join | Action::AwaitPods | Action::AwaitDns { .. } => {}
+            Action::Run(script) => match script.name {
+                "wipe" => self.wipe(host),
+                "stop" => self.facts(host).units.retain(|unit, _| !script.arguments.contains(unit)),
+                _ => {}
+            },
+            Action::Deliver(delivery) => deliver(self.facts(host), delivery),
+            Action::Write(write) => self.write(host, write, keyring),
+            Action::Start { unit, probe, .. } => {
+                if !self.runs(host, unit) {
+                    self.launch(host, unit);
+                }
+                if probe.is_some() && !self.is_healthy(host, unit) {
+                    return false;
+                }
+                self.facts(host).pending.remove(unit);
+                self.facts(host).started.insert(unit.clone());
+            }
+            Action::AwaitUnit { unit, .. } => return self.is_healthy(host, unit),
+            Action::AwaitHosts { hosts, needed, probe } => {
+                return hosts.iter().filter(|host| self.is_healthy(host, unit_of(probe))).count() >= *needed;
+            }
+            Action::AddLearner { peer_url, .. } => {
+                assert!(
+                    self.members.iter().all(|member| !member.is_learner),
+                    "etcd takes one learner at a time"
+                );
+                if !self.voters().iter().all(|voter| self.runs(voter, ETCD)) {
+                    return false;
+                }
+                self.members.push(member(
+                    self.members.iter().map(|member| member.id).max().unwrap() + 1,
+                    peer_url,
+                    true,
+                ));
+            }
+            Action::PromoteLearner { peer_url, .. } if self.runs(host, ETCD) && self.has_quorum() => {
+                self.members.iter_mut().find(|member| member.peer_urls[0] == *peer_url).unwrap().is_learner =
+                    false;
+            }
+            Action::RemoveMember { id, .. } if self.has_quorum() => {
+                self.members.retain(|member| member.id != *id)
+            }
+            Action::PromoteLearner { .. } | Action::RemoveMember { .. } => return false,
+            _ if !self.api_answers() => return false,
+            action => return self.ask_api(host, action),
+        }
+        true
+    }
+
+    fn ask_api(&mut self, host: &Name, action: &Action) -> bool {
+        let kubelet = self.hosts.get(host).filter(|facts| facts.is_active(KUBELET));
+        let version = kubelet.and_then(|facts| facts.version_in(KUBELET, "kubelet"));
+        let nodes = &mut self.api.nodes;
+        match action {
+            Action::Apply { group, objects: changed, paths, .. } => {
+                for object in changed {
+                    let mut live = object.clone();
+                    live["status"] =
+                        json!({"observedGeneration": 1, "updatedReplicas": 9, "availableReplicas": 9});
+                    self.api.objects.insert(objects::path(object), live);
+                }
+                self.api.objects.entry(objects::LEDGER.into()).or_default()["data"]
+                    [format!("group.{group}")] = paths.join("\n").into();
+            }
+            Action::EditNode(edit) => drop(nodes.entry(host.to_string()).or_insert_with(|| edit.new_node())),
+            Action::Drain { .. } => {
+                nodes.get_mut(host.as_str()).unwrap()["metadata"]["annotations"][CORDON_MARK] = "true".into()
+            }
+            Action::Uncordon => {
+                nodes.get_mut(host.as_str()).unwrap()["metadata"]["annotations"][CORDON_MARK] = Value::Null
+            }
+            Action::DeleteNode => drop(nodes.remove(host.as_str())),
+            Action::AwaitNode { version: wanted, .. } if version == Some(*wanted) => {
+                nodes.get_mut(host.as_str()).unwrap()["status"]["conditions"] =
+                    json!([{"type": "Ready", "status": "True"}]);
+            }
+            Action::AwaitNode { .. } => return false,
+            _ => {}
+        }
+        true
+    }
+
+    fn write(&mut self, host: &Name, write: &Write, keyring: &Keyring) {
+        let now = self.now;
+        let facts = self.facts(host);
+        facts.pending.extend(write.pending.iter().cloned());
+        for entry in write.files.iter().flat_map(|file| file.entries(keyring, now).unwrap()) {
+            facts.managed.extend(entry.managed.then(|| entry.path.clone()));
+            match (entry.mode, facts.files.get(&entry.text).cloned()) {
+                (Some(mode), _) => {
+                    drop(facts.files.insert(entry.path, StoredFile { mode, text: Secret::new(entry.text) }))
+                }
+                (None, Some(target)) => drop(facts.files.insert(entry.path, target)),
+                (None, None) => drop(facts.links.insert(entry.path, entry.text)),
+            }
+        }
+        for unit in &write.retire {
+            facts.units.remove(unit);
+            facts.started.remove(unit);
+        }
+        facts.managed.retain(|path| !write.delete.contains(path));
+        facts.files.retain(|path, _| !write.delete.contains(path));
+        write.enable.iter().for_each(|unit| facts.units.entry(unit.clone()).or_default().enabled = true);
+    }
+}
+
+fn member(id: u64, peer_url: &str, is_learner: bool) -> Member {
+    Member { id, name: String::new(), peer_urls: vec![peer_url.into()], has_started: false, is_learner }
+}
+
+fn deliver(facts: &mut Facts, delivery: &Delivery) {
+    match delivery {
+        Delivery::Programs(programs) => {
+            facts
+                .staged
+                .extend(programs.iter().map(|program| (format!("{}/.complete-0", program.folder()), 0)));
+        }
+        Delivery::Downloads(_) => {}
+        Delivery::Images { images, .. } => {
+            facts.images.extend(images.iter().flat_map(|image| image.names_on_host()))
+        }
+    }
+}
