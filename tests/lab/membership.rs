@@ -22,7 +22,10 @@ fn assert_data_intact(lab: &Lab, inventory: &str) {
 
 #[test]
 fn a_cluster_outlives_all_of_its_hosts() {
-    let Some(lab) = Lab::up("members", &["--bare", "--control-planes", "4", "--workers", "1"]) else {
+    let Some(lab) = Lab::up(
+        "members",
+        &["--bare", "--control-planes", "4", "--workers", "1", "--set", "rollout.healthTimeoutSeconds=90"],
+    ) else {
         return;
     };
     let one = only(&lab, &["cp1"]);

@@ -9,8 +9,17 @@ const NEW: [&str; 2] = ["--set", "kubernetes.version=1.34.3"];
 
 #[test]
 fn nothing_is_lost_through_an_upgrade_and_rotations() {
-    let arguments =
-        ["--bare", "--control-planes", "3", "--workers", "2", "--set", "kubernetes.version=1.33.4"];
+    let arguments = [
+        "--bare",
+        "--control-planes",
+        "3",
+        "--workers",
+        "2",
+        "--set",
+        "kubernetes.version=1.33.4",
+        "--set",
+        "rollout.healthTimeoutSeconds=90",
+    ];
     let Some(lab) = Lab::up("upgrade", &arguments) else { return };
     install_with_interruptions(&lab);
     lab.start_web();
@@ -55,8 +64,8 @@ fn upgrade_to_a_broken_binary(lab: &Lab) {
 
 fn upgrade_with_interruptions(lab: &Lab) {
     lab.kubectl(&["cordon", "cp3"]).exits(0);
-    lab.kill_apply(&NEW, 3, 25);
-    lab.kill_apply(&NEW, 4, 20);
+    lab.kill_apply(&NEW, 3, 15);
+    lab.kill_apply(&NEW, 4, 12);
     stage("Ctrl-C finishes the worker that is out of service, and no other");
     let is_drained = |line: &str| line.contains("w1: cordon and drain");
     assert!(

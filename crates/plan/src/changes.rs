@@ -157,7 +157,12 @@ impl<'a> Changes<'a> {
         if changed(failed).into_iter().all(|file| earlier(file).is_none()) {
             return Vec::new();
         }
-        let files = self.write.files.iter().filter(|file| undone.iter().any(|service| reads(service, file)));
+        let is_tool = |file: &File| matches!(file.content, Content::Link(_));
+        let files = self
+            .write
+            .files
+            .iter()
+            .filter(|file| is_tool(file) || undone.iter().any(|service| reads(service, file)));
         let is_as_before = |service: &&&Service| {
             !self.facts.pending.contains(&service.unit)
                 && changed(service).into_iter().all(|file| earlier(file).is_some())

@@ -101,7 +101,8 @@ fn take_out(cluster: &Cluster, names: &[Name]) -> Result<Plan, Refusal> {
         let ours = seen.filter(|_| cluster.records.contains_key(name));
         let node = api.nodes.get(name.as_str());
         // A node whose host is gone or blank may still count as ready, but could end no pod.
-        let can_drain = ours.is_some() || cluster.spec.host(name).is_none();
+        let can_drain = ours.is_some_and(|(_, facts)| facts.is_active(crate::KUBELET))
+            || cluster.spec.host(name).is_none();
         if node.is_some_and(nodes::is_ready) && can_drain {
             then(Step {
                 on_failure: vec![Action::Uncordon],
