@@ -7,6 +7,8 @@ pub const PKI: &str = "/etc/kubernetes/pki";
 
 pub const RECORD: &str = "/var/lib/keelson/record.json";
 pub const KEYRING: &str = "/var/lib/keelson/keyring.json";
+/// Holds an empty file for each unit that Keelson has ever tried to start.
+pub const LAUNCHED: &str = "/var/lib/keelson/launched";
 /// Present from the start of a restore until every member holds the restored data.
 pub const RESTORING: &str = "/var/lib/keelson/restoring";
 

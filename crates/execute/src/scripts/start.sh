@@ -10,6 +10,7 @@ fail() {
   exit 1
 }
 
+: >"$state/launched/$unit"
 [ "$2" = watch ] || systemctl "$2" "$unit" 2>/dev/null || fail "$@"
 date +%s.%N
 (
@@ -22,6 +23,5 @@ date +%s.%N
 read -r verdict
 kill $! 2>/dev/null
 [ "${verdict:-}" = healthy ] || fail "$@"
-mkdir -p $state/started
 : >"$state/started/$unit"
 rm -f "$state/pending/$unit"

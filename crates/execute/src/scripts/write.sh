@@ -8,7 +8,7 @@ shift 6
 state=/var/lib/keelson
 exec 9>/run/keelson-write.lock
 flock 9
-mkdir -p $state/pending $state/started
+mkdir -p $state/pending $state/launched $state/started
 
 staged='' durable=''
 trap 'for path in $staged; do rm -f $path.keelson; done' EXIT

@@ -87,7 +87,9 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         config[field].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(default)
     };
     let health_port = command.port("healthz-port", port("healthzPort", 10248));
+    // After a reboot in mid-install it would register by itself, with no taints and another node's pod range.
     let unit = Unit::daemon(KUBELET, "Kubernetes kubelet", &command)
+        .unit("ConditionPathExists", format!("{}/{KUBELET}", paths::LAUNCHED))
         .unit("After", format!("{SYSTEM} {CONTAINERD} {BALANCER}"));
     let mut service = Service::new(unit, Tier::Node)
         .reading([File::yaml("/var/lib/kubelet/config.yaml", &config), kubeconfig, identity, serving])
