@@ -6,6 +6,8 @@ mod install;
 mod kubespray;
 mod lifecycle;
 mod membership;
+mod network;
+mod network_plugins;
 mod packaging;
 mod preflight;
 mod reclass;
