@@ -29,12 +29,14 @@ done
 case $units in *kubelet*)
   for proxy in /opt/keelson/kube-proxy/*/kube-proxy; do "$proxy" --cleanup >/dev/null 2>&1 || true; done
   for space in /run/netns/cni-*; do ip netns delete "${space##*/}" 2>/dev/null || true; done
-  for link in cni0 flannel.1 flannel-v6.1 flannel-wg vxlan.calico vxlan-v6.calico kube-ipvs0; do
-    ip link delete $link 2>/dev/null || true
+  for link in cni0 kube-ipvs0 /sys/class/net/flannel[.-]* /sys/class/net/*.calico /sys/class/net/*.cali; do
+    ip link delete "${link##*/}" 2>/dev/null || true
   done
+  # A kube-vip that is killed keeps the address, and two hosts would answer for it.
+  [ ! -f /etc/keelson/virtual-ip ] || ip address flush to "$(cat /etc/keelson/virtual-ip)"
   for family in 4 6; do
-    for protocol in 75 bird; do ip -$family route flush proto $protocol 2>/dev/null || true; done
-    nft delete table "ip${family#4}" keelson 2>/dev/null || true
+    for protocol in 75 80 bird; do ip -$family route flush proto $protocol 2>/dev/null || true; done
+    for table in keelson calico; do nft delete table "ip${family#4}" $table 2>/dev/null || true; done
   done
   ;;
 esac

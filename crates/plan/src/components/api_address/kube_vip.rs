@@ -13,7 +13,7 @@ use crate::network::patch::variable;
 use crate::objects::{Group, digest, object};
 use crate::record::joined;
 use crate::wanted::yaml;
-use crate::{Cluster, Facts, File, Form, Wanted};
+use crate::{Cluster, Facts, File, Form, Wanted, paths};
 
 /// The pod's home. It gets the whole folder, since a mounted file would miss its renewal.
 const FOLDER: &str = "/etc/kubernetes/kube-vip";
@@ -32,6 +32,9 @@ pub fn add(cluster: &Cluster, wanted: &mut Wanted) {
     let kubeconfig =
         kubeconfig.naming(&trust.path, &certificate.path, &certificate.key_path().unwrap_or_default());
     wanted.files.extend([File::yaml(format!("{FOLDER}/.kube/config"), &kubeconfig), certificate, trust]);
+    // For the wipe, which must give the address up whatever the inventory says by then.
+    let address = cluster.spec.api.virtual_ip.map(|address| ipnet::IpNet::from(address).to_string());
+    wanted.files.extend(address.map(|address| File::text(format!("{}/virtual-ip", paths::CONFIG), address)));
     wanted.images.push(image(cluster));
 }
 
