@@ -289,7 +289,8 @@ fn check_names_the_nodes_that_lose_udp_or_large_packets() {
 
     // Only a run that changes something tests the network.
     lab.keelson(&["apply", "--yes"]).exits(0).says("No changes");
-    let change = ["apply", "--yes", "--set", "hosts.w1.labels.changed=yes", "--set", "rollout.healthTimeoutSeconds=6"];
+    let change =
+        ["apply", "--yes", "--set", "hosts.w1.labels.changed=yes", "--set", "rollout.healthTimeoutSeconds=6"];
     lab.keelson(&change).exits(1).says("full-size packets are lost between").says("w2");
 }
 
@@ -338,5 +339,4 @@ fn the_mcp_models_virtual_ip_outlives_its_holder() {
     });
     // The 5 s that this takes at most on an idle machine would make the test flaky on a busy one.
     assert!(cut.elapsed() < Duration::from_secs(15), "it took {:?}", cut.elapsed());
-    eprintln!("FAILOVER {:?}", cut.elapsed());
 }

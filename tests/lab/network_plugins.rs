@@ -36,7 +36,7 @@ impl Cluster {
         }
         let mut inventory = lab.inventory();
         use_only(&folder, &mut inventory);
-        inventory["rollout"]["healthTimeoutSeconds"] = json!(60); // DEBUG
+        inventory["rollout"]["healthTimeoutSeconds"] = json!(90);
         for (index, host) in inventory["hosts"].as_array_mut().unwrap().iter_mut().enumerate() {
             let (address, address6) = (format!("10.88.0.1{index}"), format!("fd88::1{index}"));
             let second = format!(
@@ -62,14 +62,7 @@ impl Cluster {
 
     fn keelson(&self, arguments: &[&str]) -> Run {
         let file = self.lab.write("cluster.yaml", &keelson_yaml::to_string(&self.inventory).unwrap());
-        let run = self.lab.keelson(&[arguments, &["-i", &file]].concat());
-        if std::env::var_os("DEBUG").is_some() && arguments[0] != "plan" {
-            eprintln!("{}", run.stderr.lines().rev().take(14).collect::<Vec<_>>().join("\n"));
-            if !run.succeeded() {
-                eprintln!("{}", self.lab.ssh("cp1", "kubectl --kubeconfig /etc/kubernetes/admin.conf get pods -A -o wide; kubectl --kubeconfig /etc/kubernetes/admin.conf get events -A --field-selector type=Warning | cut -c1-500; for f in /var/log/pods/*/*/*.log; do echo == $f; grep -v INFO $f | tail -n 8 | cut -c40-400; done; ip -br a; ip r").stdout);
-            }
-        }
-        run
+        self.lab.keelson(&[arguments, &["-i", &file]].concat())
     }
 
     fn kubectl(&self, line: &str) -> Run {
@@ -78,7 +71,13 @@ impl Cluster {
 
     /// Installs and checks it, and returns the check's probes.
     fn install(&self, pod_mtu: u32) -> Vec<Value> {
-        self.keelson(&["apply", "--yes"]).exits(0);
+        let apply = self.keelson(&["apply", "--yes"]);
+        assert!(
+            apply.succeeded(),
+            "{}\n{}",
+            apply.stderr,
+            self.lab.ssh("w1", "tail /var/log/pods/*/*/*.log").stdout
+        );
         let report = self.keelson(&["check", "--wait", "30", "-o", "json"]).json();
         self.keelson(&["plan", "--check", "--verbose"]).exits(0);
         assert_eq!(report["nodes"], json!(NODES));
@@ -184,4 +183,11 @@ fn multus_joins_a_pod_to_calico_and_flannel_and_kube_vip_holds_the_address() {
     eventually("an answer over Flannel", 30, || {
         cluster.kubectl(&format!("exec two -- ping -c 1 -W 1 {address}"))
     });
+
+    cluster.keelson(&["reset", "--yes"]).exits(0);
+    let left = cluster.lab.ssh("cp1", "ip -brief address; ip route").ok();
+    assert!(
+        ["10.88.0.100", "cali", "flannel", "10.233."].iter().all(|trace| !left.contains(trace)),
+        "{left}"
+    );
 }
