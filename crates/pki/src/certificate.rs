@@ -76,7 +76,7 @@ impl fmt::Debug for KeyPair {
 
 impl KeyPair {
     pub(crate) fn new_authority(name: &str, now: Time) -> Result<Self> {
-        let key = rcgen::KeyPair::generate()?;
+        let key = crate::new_key()?;
         let certificate = authority_params(name, now)?.self_signed(&key)?.pem();
         Ok(Self { certificate, key: key.serialize_pem() })
     }
@@ -93,7 +93,7 @@ impl KeyPair {
             Usage::Server => vec![ExtendedKeyUsagePurpose::ServerAuth],
             Usage::Both => vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth],
         };
-        let key = rcgen::KeyPair::generate()?;
+        let key = crate::new_key()?;
         Ok(Self { certificate: self.sign(params, &key)?, key: key.serialize_pem() })
     }
 

@@ -89,7 +89,7 @@ impl Keyring {
     pub fn generate(now: Time) -> Result<Self> {
         let [cluster, front_proxy, etcd] = Authority::ALL
             .map(|authority| KeyPair::new_authority(authority.common_name(), now).map(AuthorityKeys::new));
-        let service_account = rcgen::KeyPair::generate()?;
+        let service_account = crate::new_key()?;
         Ok(Self {
             format: FORMAT,
             cluster_id: hex::encode(random::<8>()?),

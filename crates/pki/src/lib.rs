@@ -20,3 +20,8 @@ pub fn date(time: Time) -> String {
     time::OffsetDateTime::from_unix_timestamp(time)
         .map_or_else(|_| time.to_string(), |t| t.date().to_string())
 }
+
+/// P-256, which is ten times as fast as the library's default. The API server checks a certificate on every request.
+fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
