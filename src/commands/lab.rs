@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -103,9 +104,8 @@ struct Design {
 
 fn up(lab: &Lab, mut options: Up) -> Result<()> {
     lab.check_absent()?;
-    if let Some(assignment) = options.input.set.iter().find(|assignment| assignment.contains('\n')) {
-        let field = assignment.split('=').next().unwrap_or_default();
-        let problem = Problem::new(format!("a lab cannot remember `--set {field}`, which has several lines"));
+    if options.input.set.iter().chain(&options.input.extra_vars).any(|option| option.contains('\n')) {
+        let problem = Problem::new("a lab cannot remember a `--set` or `-e` that has several lines");
         bail!(problem.hint("write the value on one line, in double quotes with \\n"));
     }
     if let Some(user) = options.input.user.take() {
@@ -164,8 +164,10 @@ fn rehearsal(lab: &Lab, mut input: Input, artifacts: &Artifacts) -> Result<Desig
     let mut draft = input.draft()?;
     let wanted = draft.value["kubernetes"]["version"].as_str().and_then(|text| text.parse().ok());
     let version = artifacts.nearest_kubernetes(wanted.unwrap_or(Artifacts::DEFAULT_KUBERNETES));
-    settings.push(("kubernetes.version".into(), version.to_string().into()));
-    draft.set("kubernetes.version", version.to_string(), None);
+    let mut substitutes: Vec<Setting> = vec![("kubernetes.version".into(), version.to_string().into())];
+    substitutes.extend(needs::without_missing_ipvs(&draft.value));
+    substitutes.iter().for_each(|(path, value)| draft.set(path, value.clone(), None));
+    settings.extend(substitutes);
     own.iter().for_each(|assignment| draft.assign(assignment));
     let spec = draft.build()?;
     settings.extend(needs::without_forwarded_ports(&spec));
@@ -186,10 +188,16 @@ fn assignment((path, value): &Setting) -> String {
 
 /// The options as Keelson reads them from the environment, one to a line.
 fn variables(input: &Input) -> Result<Variables> {
-    let absolute = |path| anyhow::Ok(std::path::absolute(path)?.display().to_string());
-    let inventories: Vec<_> = input.inventory.iter().map(absolute).collect::<Result<_>>()?;
+    let absolute = |path: &Path| anyhow::Ok(std::path::absolute(path)?.display().to_string());
+    let files = |paths: &[PathBuf]| paths.iter().map(|path| absolute(path)).collect::<Result<Vec<_>>>();
+    let extra_vars = input.extra_vars.iter().map(|variables| match variables.strip_prefix('@') {
+        Some(file) => Ok(format!("@{}", absolute(file.as_ref())?)),
+        None => Ok(variables.clone()),
+    });
     Ok(vec![
-        ("KEELSON_INVENTORY".into(), inventories.join("\n")),
+        ("KEELSON_INVENTORY".into(), files(&input.inventory)?.join("\n")),
+        ("KEELSON_EXTRA_VARS".into(), extra_vars.collect::<Result<Vec<_>>>()?.join("\n")),
+        ("ANSIBLE_VAULT_PASSWORD_FILE".into(), files(&input.vault_password_file)?.join("\n")),
         ("KEELSON_SET".into(), input.set.join("\n")),
         ("KEELSON_CLUSTER".into(), input.cluster.clone().unwrap_or_default()),
         ("KEELSON_IGNORE".into(), input.ignore.join("\n")),

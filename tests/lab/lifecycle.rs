@@ -161,6 +161,21 @@ hosts:
 }
 
 #[test]
+fn a_rehearsal_remembers_ansibles_options() {
+    let Some(_turn) = Turn::take() else { return };
+    let lab = Lab::named("ansible");
+    let hosts = lab.write("hosts.ini", "one ip={{own}} ansible_host=198.51.100.4 ansible_user=deploy\n");
+    let groups = lab.write("groups.ini", "[kube_control_plane]\none\n[etcd]\none\n[kube_node]\none\n");
+    lab.run("up", &["--bare", "-i", &hosts, "-i", &groups, "-e", "own=192.0.2.8"]).exits(0);
+    lab.keelson(&["convert"]).exits(0).says("address: 192.0.2.8");
+    lab.keelson(&["plan"]).exits(0).says("kube-apiserver");
+
+    // Preflight sees a real host's own runtime.
+    lab.ssh("one", "systemd-run --unit docker sleep 600").ok();
+    lab.keelson(&["plan"]).exits(1).says("one: it has its own docker.service");
+}
+
+#[test]
 fn bad_options_are_refused_before_anything_boots() {
     let Some(_turn) = Turn::take() else { return };
     let lab = Lab::named("refused");

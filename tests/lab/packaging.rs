@@ -21,8 +21,8 @@ fn as_owner(program: &str) -> Command {
     command
 }
 
-/// Installs from `source`, then has that binary bring up a cluster while the sources are out of its sight.
-fn install_and_run(name: &str, source: &[&str]) {
+/// Installs from `source`, then runs a script with that binary while the sources are out of its sight.
+fn install_and_run(name: &str, source: &[&str], job: &str) -> String {
     let lab = Lab::named(name);
     let root = lab.scratch.path();
     chown(root, Some(owner().0), Some(owner().1)).unwrap();
@@ -37,19 +37,20 @@ fn install_and_run(name: &str, source: &[&str]) {
           [ ! -d "$sources" ] || mount -t tmpfs tmpfs "$sources"
         done
         trap 'bin/keelson lab down' EXIT
-        bin/keelson lab up --control-planes 1 >&2
-        bin/keelson lab exec -- kubectl get node cp1 -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'"#;
+        eval "$2""#;
     let mut run = Command::new("unshare");
-    run.args(["--mount", "sh", "-ec", script, "sh", CHECKOUT])
+    run.args(["--mount", "sh", "-ec", script, "sh", CHECKOUT, job])
         .current_dir(root)
         .env("KEELSON_LAB", &lab.name);
-    assert_eq!(Run::of(&mut run).ok(), "True");
+    Run::of(&mut run).ok()
 }
 
 #[test]
 fn installed_from_the_path() {
     let Some(_turn) = Turn::take() else { return };
-    install_and_run("from-path", &["--path", CHECKOUT]);
+    let job = r#"bin/keelson lab up --control-planes 1 >&2
+        bin/keelson lab exec -- kubectl get node cp1 -o 'jsonpath={.status.conditions[?(@.type=="Ready")].status}'"#;
+    assert_eq!(install_and_run("from-path", &["--path", CHECKOUT], job), "True");
 }
 
 #[test]
@@ -65,5 +66,8 @@ fn installed_from_a_git_url() {
     let mut snapshot = as_owner("sh");
     snapshot.args(["-ec", script]).env("GIT_DIR", &repository).env("GIT_CONFIG_GLOBAL", "/dev/null");
     Run::of(&mut snapshot).ok();
-    install_and_run("from-git", &["--git", &format!("file://{repository}"), "keelson"]);
+    // The other test has the same sources install a cluster, so this one stops at the plan.
+    let job = "bin/keelson lab up --control-planes 1 --bare; bin/keelson lab exec -- keelson plan";
+    let plan = install_and_run("from-git", &["--git", &format!("file://{repository}"), "keelson"], job);
+    assert!(plan.contains("kube-apiserver"), "{plan}");
 }

@@ -35,6 +35,9 @@ pub struct Lab {
 }
 
 pub(crate) fn require_root() -> Result<(), Problem> {
+    if !cfg!(target_os = "linux") {
+        return Err(Problem::new("a lab needs Linux").hint("run it in a Linux virtual machine"));
+    }
     if nix::unistd::geteuid().is_root() {
         return Ok(());
     }

@@ -70,3 +70,9 @@ pub fn without_forwarded_ports(spec: &Spec) -> Vec<Setting> {
         spec.hosts.iter().filter(|host| host.ssh.host.is_some() && own_ssh_host(spec, host).is_none());
     forwarded.map(|host| (format!("hosts.\"{}\".ssh.host", host.name), Value::Null)).collect()
 }
+
+/// Hosts cannot load IPVS, which Kubespray's inventories ask for by default.
+pub fn without_missing_ipvs(spec: &Value) -> Option<Setting> {
+    let is_missing = spec["kubeProxy"]["mode"] == "ipvs" && !std::path::Path::new("/proc/net/ip_vs").exists();
+    is_missing.then(|| ("kubeProxy.mode".into(), json!("nftables")))
+}

@@ -1,13 +1,12 @@
 //! A lab's network namespace: one bridge for each network, and no route out.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ipnet::IpNet;
-use nix::sched::{CloneFlags, setns};
 use nix::unistd::{Pid, getpid};
 
 use crate::system::{Lock, for_all, kill_all, run, wait_for, write};
@@ -52,9 +51,18 @@ impl Network {
     }
 
     /// Moves the calling thread, and what it starts from now on, into the namespace.
+    #[cfg(target_os = "linux")]
     fn enter(&self) -> Result<()> {
+        use anyhow::Context;
+        use nix::sched::{CloneFlags, setns};
         let failed = || format!("cannot enter {}", self.path().display());
-        setns(File::open(self.path()).with_context(failed)?, CloneFlags::CLONE_NEWNET).with_context(failed)
+        setns(fs::File::open(self.path()).with_context(failed)?, CloneFlags::CLONE_NEWNET)
+            .with_context(failed)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn enter(&self) -> Result<()> {
+        unreachable!("no lab is opened on another system")
     }
 
     pub fn inside(&self, work: impl Fn() -> Result<()> + Sync) -> Result<()> {

@@ -31,6 +31,7 @@ pub fn check(cluster: &Cluster, hosts: &[Changes], problems: &mut Problems) {
             problems.push(Problem::new(format!("{}: {cause}", changes.host.name)).hint(hint));
         };
         check_system(cluster, changes.host, changes.facts, &mut fail);
+        system::distribution::check(cluster.spec, changes.host, changes.facts, &mut fail);
         check_room(cluster, changes, &mut fail);
         delivery::check(cluster, changes, &mut fail);
     }

@@ -54,6 +54,7 @@ pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
         kubelet::add(cluster, host, facts, &mut wanted);
         proxy::add(cluster, host, facts, &mut wanted);
     }
+    system::distribution::adapt(facts, &mut wanted);
     wanted.services.sort_by_key(|service| service.tier);
     wanted
 }

@@ -1,5 +1,7 @@
 //! The operating system: packages, kernel modules, sysctls, swap and /etc/hosts.
 
+pub mod distribution;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelson_spec::{Host, ProxyMode, Spec, Swap};
@@ -104,9 +106,8 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let drift = (sysctls.iter().find(|(name, value)| differs(name, value)))
         .map(|(name, value)| format!("{name} is no longer {value}"))
         .or((disables_swap && facts.has_swap).then(|| "swap is on".into()));
-    wanted
-        .services
-        .push(Service { drift, ..Service::harmless(unit, Tier::Host).reading([script, settings]) });
+    let service = Service::harmless(unit, Tier::Host).reading([script, settings]);
+    wanted.services.push(Service { drift, ..service.reading(distribution::network_exceptions(host, facts)) });
 }
 
 /// The host's own file with Keelson's block at its end. The block names the host itself, so that no service

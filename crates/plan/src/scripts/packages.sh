@@ -10,7 +10,7 @@ case $manager in
 apt-get)
   export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
   # A fresh server often holds the lock for its own updates, and often has no package lists.
-  install() { apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "$@" </dev/null; }
+  install() { apt-get -qq -o DPkg::Lock::Timeout=300 install --no-remove --no-install-recommends "$@" </dev/null; }
   install "$@" 2>/dev/null || { apt-get -qq update || true; install "$@"; }
   ;;
 zypper) zypper --non-interactive --quiet install --no-recommends "$@" </dev/null ;;

@@ -9,4 +9,5 @@ while read -r name _ value; do
   case $name in '#'* | '') continue ;; */*) path=$name ;; *) path=$(printf %s "$name" | tr . /) ;; esac
   [ "$(cat "/proc/sys/$path")" = "$value" ] || printf '%s\n' "$value" >"/proc/sys/$path"
 done <"$settings"
+[ ! -e /etc/NetworkManager/conf.d/keelson.conf ] || systemctl --no-block reload NetworkManager || true
 if [ "$swap" = disable ] && [ "$(wc -l </proc/swaps)" -gt 1 ]; then swapoff -a; fi

@@ -1,0 +1,224 @@
+//! What a distribution or an earlier owner has put on a host, and a cluster has to live with.
+
+use keelson_problem::Problem;
+use keelson_spec::{Host, ProxyMode, Spec};
+
+use crate::components::CONTAINERD;
+use crate::{Facts, File, KUBELET, Observed, Survey, Wanted, paths};
+
+const DOCKER: &str = "docker.service";
+const NETWORK_MANAGER: &str = "NetworkManager.service";
+const NETWORKD: &str = "systemd-networkd.service";
+const FIREWALLD: &str = "firewalld.service";
+const UFW_SETTINGS: &str = "/etc/ufw/ufw.conf";
+const OS_RELEASE: &str = "/etc/os-release";
+const KERNEL: &str = "kernel.osrelease";
+
+/// kube-proxy refuses nftables on an older one.
+const OLDEST_NFTABLES_KERNEL: (u32, u32) = (5, 13);
+
+const POD_INTERFACES: [&str; 9] = [
+    "cni0",
+    "cali*",
+    "tunl0",
+    "vxlan.calico",
+    "vxlan-v6.calico",
+    "wireguard.cali",
+    "wg-v6.cali",
+    "flannel*",
+    "kube-ipvs0",
+];
+
+pub fn survey(survey: &mut Survey) {
+    survey.units.extend([DOCKER, CONTAINERD, NETWORK_MANAGER, NETWORKD, FIREWALLD].map(Into::into));
+    survey.files.extend([UFW_SETTINGS, OS_RELEASE].map(Into::into));
+    survey.sysctls.push(KERNEL.into());
+}
+
+/// Whether the unit runs, or will at the next boot.
+fn is_in_use(facts: &Facts, unit: &str) -> bool {
+    facts.units.get(unit).is_some_and(|state| state.active || state.enabled)
+}
+
+/// Whether a file of shell assignments has this one, quoted or not.
+fn states(facts: &Facts, path: &str, assignment: &str) -> bool {
+    facts.text(path).unwrap_or_default().lines().any(|line| line.trim().replace('"', "") == assignment)
+}
+
+/// Flatcar's /usr is read-only, so people's tools go in /opt/bin.
+pub fn adapt(facts: &Facts, wanted: &mut Wanted) {
+    if states(facts, OS_RELEASE, "ID=flatcar") {
+        for file in &mut wanted.files {
+            if let Some(name) = file.path.strip_prefix("/usr/local/bin/") {
+                file.path = format!("/opt/bin/{name}");
+            }
+        }
+    }
+}
+
+/// Only at a host's first install, and no refusal, since the rules may allow all that is needed.
+pub fn firewall_note(observed: &Observed) -> Option<Problem> {
+    // ufw's unit is active also when ufw is off.
+    let is_guarded = |facts: &Facts| facts.is_active(FIREWALLD) || states(facts, UFW_SETTINGS, "ENABLED=yes");
+    let mut guarded =
+        observed.hosts.iter().filter(|(_, facts)| facts.started.is_empty() && is_guarded(facts));
+    let (first, _) = guarded.next()?;
+    let others = match guarded.count() {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    let note =
+        Problem::new(format!("firewalld or ufw is on at {first}{others}, and Keelson does not change it"));
+    Some(note.hint("allow the cluster's ports between the hosts, and forwarding for the pod ranges"))
+}
+
+/// Keeps a node's network manager off the pod network's interfaces and routes.
+pub fn network_exceptions(host: &Host, facts: &Facts) -> Vec<File> {
+    let devices = POD_INTERFACES.map(|name| format!("interface-name:{name}")).join(";");
+    let exceptions = [
+        (
+            NETWORK_MANAGER,
+            "/etc/NetworkManager/conf.d/keelson.conf",
+            format!("[keyfile]\nunmanaged-devices+={devices}"),
+        ),
+        // Otherwise its next restart, as in an unattended upgrade, deletes the routes to other nodes' pods.
+        (
+            NETWORKD,
+            "/etc/systemd/networkd.conf.d/keelson.conf",
+            "[Network]\nManageForeignRoutes=no\nManageForeignRoutingPolicyRules=no".into(),
+        ),
+    ];
+    let needed = exceptions.into_iter().filter(|(unit, ..)| host.is_node() && is_in_use(facts, unit));
+    needed.map(|(_, path, text)| File::lines(path, [text])).collect()
+}
+
+pub fn check(spec: &Spec, host: &Host, facts: &Facts, fail: &mut impl FnMut(String, &str)) {
+    if !host.is_node() {
+        return;
+    }
+    // The runtime of a cluster that is being adopted is meant to be taken over.
+    let is_in_a_cluster =
+        facts.is_active(KUBELET) || paths::SIGNS_OF_A_CLUSTER.iter().any(|path| facts.paths.contains(*path));
+    if !is_in_a_cluster
+        && !facts.managed.contains(&paths::unit(CONTAINERD))
+        && let Some(unit) = [DOCKER, CONTAINERD].into_iter().find(|unit| is_in_use(facts, unit))
+    {
+        let folder = &spec.containerd.data_folder;
+        fail(
+            format!("it has its own {unit}, and Keelson would replace containerd under its containers"),
+            &format!(
+                "save what you need from {folder}, which `keelson reset` empties, then stop and disable it"
+            ),
+        );
+    }
+    if spec.kube_proxy.mode == ProxyMode::Nftables
+        && let Some(release) = facts.sysctls.get(KERNEL)
+        && kernel_version(release).is_some_and(|version| version < OLDEST_NFTABLES_KERNEL)
+    {
+        let (major, minor) = OLDEST_NFTABLES_KERNEL;
+        let cause = format!("its kernel is {release}, and kube-proxy needs {major}.{minor} for nftables");
+        fail(cause, "use --set kubeProxy.mode=iptables");
+    }
+}
+
+fn kernel_version(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_spec::Draft;
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Content, StoredFile, UnitState};
+
+    /// A spec with a node and an etcd host, and facts in which these units run.
+    fn running(units: &[&str]) -> (Spec, Facts) {
+        let value = json!({"hosts": [
+            {"name": "node", "address": "192.0.2.1", "roles": ["control-plane"]},
+            {"name": "store", "address": "192.0.2.2", "roles": ["etcd"]},
+        ]});
+        let spec = Draft { value, ..Draft::default() }.build().unwrap();
+        let mut facts = Observed::assumed(&spec, 0).hosts.pop_first().unwrap().1;
+        facts
+            .units
+            .extend(units.iter().map(|unit| (unit.to_string(), UnitState { active: true, enabled: false })));
+        (spec, facts)
+    }
+
+    fn causes(spec: &Spec, host: usize, facts: &Facts) -> String {
+        let mut causes = String::new();
+        check(spec, &spec.hosts[host], facts, &mut |cause, _| causes += &cause);
+        causes
+    }
+
+    #[test]
+    fn another_owners_runtime_is_not_taken_over() {
+        for unit in [DOCKER, CONTAINERD] {
+            let (spec, facts) = running(&[unit]);
+            assert!(causes(&spec, 0, &facts).contains(&format!("its own {unit}")));
+            assert_eq!(causes(&spec, 1, &facts), "");
+        }
+        let (spec, mut facts) = running(&[CONTAINERD]);
+        facts.managed.insert(paths::unit(CONTAINERD));
+        assert_eq!(causes(&spec, 0, &facts), "");
+        assert_eq!(causes(&spec, 0, &running(&[CONTAINERD, KUBELET]).1), "");
+    }
+
+    fn holding(path: &str, text: &str) -> Facts {
+        let mut facts = running(&[]).1;
+        facts.files.insert(path.into(), StoredFile { mode: 0o644, text: keelson_spec::Secret::new(text) });
+        facts
+    }
+
+    #[test]
+    fn a_firewall_is_noted_at_the_first_install() {
+        let is_noted = |facts: Facts| {
+            let hosts = [(keelson_spec::Name::known("node"), facts)].into();
+            firewall_note(&Observed { hosts, ..Observed::default() }).is_some()
+        };
+        assert!(is_noted(running(&[FIREWALLD]).1));
+        assert!(is_noted(holding(UFW_SETTINGS, "# ufw\nENABLED=yes\n")));
+        assert!(!is_noted(holding(UFW_SETTINGS, "ENABLED=no\n")));
+        assert!(!is_noted(Facts { started: [KUBELET.to_owned()].into(), ..running(&[FIREWALLD]).1 }));
+    }
+
+    #[test]
+    fn flatcars_tools_stay_out_of_usr() {
+        for (release, path) in [("ID=flatcar\n", "/opt/bin/ctr"), ("ID=debian\n", "/usr/local/bin/ctr")] {
+            let mut wanted = Wanted::default();
+            wanted.files.push(File::link("/usr/local/bin/ctr", "/opt/keelson/ctr".into()));
+            adapt(&holding(OS_RELEASE, release), &mut wanted);
+            assert_eq!(wanted.files[0].path, path);
+        }
+    }
+
+    #[test]
+    fn nftables_needs_a_recent_kernel() {
+        let (mut spec, mut facts) = running(&[]);
+        for (release, is_refused) in
+            [("5.13.0", false), ("6.1-rc2", false), ("5.4.0-1", true), ("4.18.0.el8", true)]
+        {
+            facts.sysctls.insert(KERNEL.into(), release.into());
+            assert_eq!(causes(&spec, 0, &facts).contains("needs 5.13"), is_refused, "{release}");
+        }
+        spec.kube_proxy.mode = ProxyMode::Iptables;
+        assert_eq!(causes(&spec, 0, &facts), "");
+    }
+
+    #[test]
+    fn only_a_network_manager_in_use_gets_exceptions() {
+        for (unit, line) in
+            [(NETWORK_MANAGER, ";interface-name:cali*;"), (NETWORKD, "\nManageForeignRoutes=no\n")]
+        {
+            let (spec, facts) = running(&[unit]);
+            let [file] = &network_exceptions(&spec.hosts[0], &facts)[..] else {
+                panic!("one file for {unit}")
+            };
+            assert!(matches!(&file.content, Content::Text(text) if text.contains(line)));
+            assert!(network_exceptions(&spec.hosts[1], &facts).is_empty());
+        }
+    }
+}
