@@ -27,14 +27,28 @@ trap 'kill "$server"; finish' EXIT
 curl -sf --retry 5 --retry-connrefused -o /dev/null "$url/small"
 
 sum() { sha256sum <"$WORK/www/$1" | cut -c1-64; }
-small=$(sum small)
-{
-  echo 'apiVersion: keelson/v1'
-  echo 'hosts: [{name: one, address: 192.0.2.1, roles: [etcd, control-plane]}]'
-  echo 'network: {plugin: none}'
-  echo 'artifacts:'
-  echo "  downloads: [{name: large, url: $url/large, sha256: '$(sum large)'}, {name: small, url: $url/small, sha256: '$small'}]"
-} >"$KEELSON_INVENTORY"
+small=$(sum small) large=$(sum large)
+# A bundle holds a whole cluster. The small file stands in for its programs, so that nothing is asked of upstream.
+mkdir -p "$WORK/folder/images"
+echo '{"architecture": "amd64", "os": "linux"}' >"$WORK/config.json"
+echo '[{"Config": "config.json", "RepoTags": ["registry.k8s.io/pause:3.10.1"], "Layers": []}]' >"$WORK/manifest.json"
+tar -C "$WORK" -cf "$WORK/folder/images/pause.tar" config.json manifest.json
+cat >"$KEELSON_INVENTORY" <<EOF
+apiVersion: keelson/v1
+kubernetes: {version: 1.34.3}
+hosts: [{name: one, address: 192.0.2.1, roles: [etcd, control-plane]}]
+network: {plugin: none}
+dns: {enabled: false}
+artifacts:
+  folder: folder
+  mirror: $url
+  registries: [{name: _default, server: $url}]
+  downloads: [{name: large, url: $url/large, sha256: '$large'}, {name: small, url: $url/small, sha256: '$small'}]
+  files:
+EOF
+for name in kubelet kubectl kube-{proxy,apiserver,controller-manager,scheduler} etcd containerd runc cni-plugins crictl; do
+  echo "    $name: {url: $url/small, sha256: '$small'}"
+done >>"$KEELSON_INVENTORY"
 
 ours() { rm -rf "$KEELSON_CACHE" && measure "$KEELSON" artifacts fetch "$1"; }
 piped() { measure sh -c "curl -sf $url/$1 | sha256sum"; }
@@ -55,9 +69,9 @@ compare 'Verify 1 GiB from a bundle' keelson=unbundle
 unset KEELSON_INVENTORY
 rm "$WORK/bundle"
 # The cache holds the file by now, so the lab needs no route to the server.
-large="artifacts.downloads=[{name: large, url: $url/large, sha256: '$(sum large)'}]"
+download="artifacts.downloads=[{name: large, url: $url/large, sha256: '$large'}]"
 install() {
   lab_up --bare --control-planes 1
-  measure "$KEELSON" lab exec --name "$LAB" -- keelson apply --yes --set "$large"
+  measure "$KEELSON" lab exec --name "$LAB" -- keelson apply --yes --set "$download"
 }
 RUNS=1 compare 'Install one host with a download of 1 GiB' keelson=install
