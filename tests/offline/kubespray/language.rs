@@ -161,6 +161,22 @@ fn files_as_people_save_them_read_the_same() {
 }
 
 #[test]
+fn what_pasting_and_comments_do_to_an_ini_file_is_read_or_named() {
+    let folder = Folder::with(&[
+        ("hosts", "h\n[all:vars]\na={{\u{a0}1 }}\nb=x # why\n"),
+        ("HOSTS.YML", "all: {hosts: {h: {a: 1}}}"),
+    ]);
+    assert_eq!(folder.host("h", &[]), json!({"a": 1, "b": "x # why"}));
+    assert_says(&folder.run(&["inventory", "--list"]).stderr, &["part of the value of `b`", "hosts:4"]);
+    assert_eq!(folder.host("h", &["-i", "HOSTS.YML"]), json!({"a": 1}));
+    assert_says(
+        &Folder::with(&[("hosts", "h a=1\u{a0}b=2")]).run(&["validate"]).refused(),
+        &["non-breaking space", "hosts:1"],
+    );
+    assert_says(&Folder::cluster("IP: 192.0.2.9").run(&["validate"]).stderr, &["did you mean `ip`?"]);
+}
+
+#[test]
 fn limits_take_ansibles_patterns() {
     let folder =
         Folder::with(&[("hosts", "[web]\nw[1:4] x=1\n[odd]\nw[1:4:2]\n[db]\nd1 x=1"), ("retry", "w4\nd1\n")]);

@@ -30,12 +30,20 @@ struct Reader<'a> {
     undeclared: IndexMap<String, Undeclared>,
     from_vault: bool,
     problems: Problems,
+    notes: &'a mut Vec<Problem>,
 }
 
-pub(super) fn read(graph: &mut Graph, text: &str, file: &Text, from_vault: bool) -> Problems {
+pub(super) fn read(
+    graph: &mut Graph,
+    text: &str,
+    file: &Text,
+    from_vault: bool,
+    notes: &mut Vec<Problem>,
+) -> Problems {
     let group = graph.group("ungrouped");
     let (undeclared, problems) = Default::default();
-    let mut reader = Reader { graph, group, section: Section::Hosts, undeclared, from_vault, problems };
+    let mut reader =
+        Reader { graph, group, section: Section::Hosts, undeclared, from_vault, problems, notes };
     for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
         let line = line.trim();
         if line.is_empty() || line.starts_with(['#', ';']) {
@@ -78,6 +86,13 @@ impl Reader<'_> {
                     .ok_or_else(|| Problem::new("expected name=value in a :vars section"))?;
                 let owner = Owner::Group(self.graph.group_name(self.group).clone());
                 let definition = self.definition(name.trim(), value.trim(), owner, place);
+                if value.contains(" #") && definition.node.value.as_str() == Some(value.trim()) {
+                    let message =
+                        format!("what follows `#` is part of the value of `{}`, as in Ansible", name.trim());
+                    self.notes.push(
+                        Problem::new(message).at(place.clone()).hint("put a comment on a line of its own"),
+                    );
+                }
                 self.graph.define(self.group, definition)
             }
             Section::Skipped => Ok(()),
@@ -134,6 +149,10 @@ impl Reader<'_> {
         let words =
             words(line).ok_or_else(|| Problem::new("a quotation mark on this line is never closed"))?;
         let Some((pattern, assignments)) = words.split_first() else { return Ok(()) };
+        if words.iter().any(|word| word.split_once('\u{a0}').is_some_and(|(_, rest)| rest.contains('='))) {
+            return Err(Problem::new("this line has a non-breaking space, which separates nothing")
+                .hint("type an ordinary space there"));
+        }
         if pattern == "---" || (pattern.ends_with(':') && !pattern.ends_with("::")) {
             self.section = Section::Skipped;
             return Err(Problem::new("this looks like YAML, in a file that is read as INI")

@@ -81,7 +81,8 @@ impl Sources {
     fn read_file(&mut self, path: &Path, problems: &mut Problems) -> Result<(), Problem> {
         let file: Text = path.display().to_string().into();
         let (text, from_vault) = vault::read_file(path, &self.passwords)?;
-        let extension = path.extension().and_then(|extension| extension.to_str());
+        let extension = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
+        let extension = extension.as_deref();
         let refusal = match extension {
             _ if is_program(path, &text) => Some("this inventory is a program, and Keelson runs none"),
             Some("toml") => Some("Keelson reads inventories in INI, YAML and JSON, and this is TOML"),
@@ -111,7 +112,7 @@ impl Sources {
                 Err(problem) => Some(problem),
             };
         }
-        let as_ini = ini::read(&mut self.graph, &text, &file, from_vault);
+        let as_ini = ini::read(&mut self.graph, &text, &file, from_vault, &mut self.notes);
         let has_sections = text.lines().any(|line| line.starts_with('['));
         let has_keys = text.lines().any(|line| line.trim_end().ends_with(':'));
         match yaml_problem {

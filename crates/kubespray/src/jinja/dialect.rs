@@ -74,6 +74,8 @@ fn tokenize<'a>(rest: &mut &'a str, close: &str) -> Vec<Token<'a>> {
             return tokens;
         };
         let space = take(rest, rest.len() - next.len());
+        // Jinja takes any kind of space, such as the non-breaking ones that pasting brings in.
+        let space = if space.is_ascii() { space } else { " " };
         *rest = without_collection(rest);
         let text = match first {
             '"' | '\'' => match string_length(rest, first) {

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::invalid;
 
-/// The size of one evaluated value, counting 16 bytes for each item beside its text.
+/// The size of one evaluated value, counting 64 bytes for each item beside its text.
 pub const MAX_VALUE_BYTES: usize = 16 << 20;
 
 /// What `omit` stands for. It is dropped from lists and maps.
@@ -20,7 +20,7 @@ pub(super) fn settle(value: &Value) -> Result<Value, Error> {
 
 fn settle_within(value: &Value, depth: usize, bytes_left: &mut usize) -> Result<Value, Error> {
     let too_large = || invalid(format!("it is larger than the limit of {} MiB", MAX_VALUE_BYTES >> 20));
-    *bytes_left = bytes_left.checked_sub(16 + value.as_str().map_or(0, str::len)).ok_or_else(too_large)?;
+    *bytes_left = bytes_left.checked_sub(64 + value.as_str().map_or(0, str::len)).ok_or_else(too_large)?;
     if depth > MAX_DEPTH {
         return Err(invalid(format!("it nests deeper than the limit of {MAX_DEPTH}")));
     }

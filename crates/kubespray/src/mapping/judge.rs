@@ -74,7 +74,10 @@ impl Mapper<'_> {
 
     fn point_out_near_misses(&mut self, helpers: &[keelson_yaml::Text]) {
         let mut used = None;
-        for name in helpers.iter().filter(|name| name.len() >= SHORTEST_NEAR_MISS) {
+        for name in helpers
+            .iter()
+            .filter(|name| name.len() >= SHORTEST_NEAR_MISS || table::is_named(&name.to_lowercase()))
+        {
             let typed = name.to_lowercase().replace('-', "_");
             let near = known::names().chain(table::names()).filter(|known| differ_in_one_spot(&typed, known));
             let Some(meant) = keelson_problem::nearest(&typed, near) else { continue };

@@ -193,10 +193,10 @@ impl Mapper<'_> {
 
     /// Adds the items of a list to the list at `path`.
     pub fn extend(&mut self, path: &str, setting: &Setting) {
+        let list = path.split('.').fold(&self.draft.value, |value, key| &value[key]).as_array();
+        let mut items: IndexSet<_> = list.into_iter().flatten().map(Json::to_string).collect();
         for item in setting.value.as_array().into_iter().flatten() {
-            let list = path.split('.').fold(&self.draft.value, |value, key| &value[key]).as_array();
-            if !list.is_some_and(|list| list.contains(item)) {
-                let index = list.map_or(0, Vec::len);
+            if let (index, true) = items.insert_full(item.to_string()) {
                 self.draft.set(&format!("{path}.{index}"), item.clone(), setting.place.clone());
             }
         }

@@ -62,9 +62,8 @@ impl Mapper<'_> {
         let written_as_shipped = known::is_shipped(&name, &definition.node.to_json());
         let value = match (value, &definition.node.value) {
             // An unquoted `1.30` or `0755` means what it says.
-            (Ok(value), Yaml::Float(_, text) | Yaml::Int(_, text)) if text_of(&value) != **text => {
-                (**text).into()
-            }
+            (Ok(value), Yaml::Float(_, text)) if text_of(&value) != **text => (**text).into(),
+            (Ok(_), Yaml::Int(_, text)) if text.len() > 1 && text.starts_with('0') => (**text).into(),
             (Ok(value), _) => value,
             (Err(_), _) if written_as_shipped => Json::Null,
             (Err(Failure { undefined: true, .. }), _) if traits.lacks_facts => {

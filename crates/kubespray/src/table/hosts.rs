@@ -6,10 +6,11 @@ use super::{Rule, custom, host_field, no_effect};
 use crate::mapping::{Kind, Mapper, Setting, text_of};
 
 pub(super) const RULES: &[Rule] = &[
-    custom("ip ip6 access_ip access_ip6", "hosts.address hosts.address6", |_| {})
+    custom("ip ip6 access_ip access_ip6", "hosts.address hosts.address6", with_the_hosts)
         .says("unset, the address of the host's default route; an `access_ip` other than `ip` is refused"),
-    custom("kube_override_hostname", "hosts.name", |_| {}).says("unset, the inventory's name in lower case"),
-    custom("ansible_host ansible_ssh_host", "hosts.ssh.host", |_| {}),
+    custom("kube_override_hostname", "hosts.name", with_the_hosts)
+        .says("unset, the inventory's name in lower case"),
+    custom("ansible_host ansible_ssh_host", "hosts.ssh.host", with_the_hosts),
     host_field("etcd_member_name", "etcdName", Kind::Text).if_changed(),
     custom("node_labels", "hosts.labels", labels),
     custom("node_taints", "hosts.taints", taints),
@@ -59,6 +60,9 @@ pub(super) const RULES: &[Rule] = &[
     no_effect("ansible_become ansible_sudo", "every user but root goes through sudo"),
     no_effect("ansible_python_interpreter", "hosts need no Python"),
 ];
+
+/// Every rule needs the hosts, so `mapping/hosts.rs` has mapped these before any rule runs.
+fn with_the_hosts(_: &mut Mapper) {}
 
 fn for_each(mapper: &mut Mapper, names: &[&str], map: impl Fn(&mut Mapper, usize, Setting)) {
     for (index, setting) in mapper.by_member(names).into_iter().enumerate() {
