@@ -37,7 +37,7 @@ YAML
 }
 
 ours() { measure "$KEELSON" inventory --list -i "$WORK/$1/hosts.ini"; }
-theirs() { measure ansible-inventory --list -i "$WORK/$1/hosts.ini" </dev/null; }
+theirs() { LC_ALL=C.UTF-8 measure ansible-inventory --list -i "$WORK/$1/hosts.ini" </dev/null; }
 validate() { measure "$KEELSON" validate -i "$WORK/$1/hosts.ini"; }
 
 for hosts in 6 500 5000 20000; do

@@ -12,7 +12,7 @@ use crate::harness::{Run, keelson};
 fn cases() -> Vec<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/kubespray/inventories");
     let Ok(entries) = fs::read_dir(folder) else {
-        writeln!(std::io::stderr(), "skipped the real Kubespray inventories: ../shared is absent").unwrap();
+        _ = writeln!(std::io::stderr(), "skipped the real Kubespray inventories: ../shared is absent");
         return Vec::new();
     };
     let cases = entries.map(|entry| entry.unwrap().path()).flat_map(|case| [case.join("with-hosts"), case]);

@@ -4,6 +4,10 @@ use keelson_yaml::{Entry, MAX_DEPTH, Map, Node, Text, Value};
 
 /// The value of `text` as `ast.literal_eval` finds it, with tuples and sets as lists.
 pub(crate) fn parse(text: &str, line: u32) -> Option<Value> {
+    // A set cannot hold a set, so `{{ 1 }}` is a template.
+    if text.starts_with("{{") {
+        return None;
+    }
     let mut parser = Parser { rest: text, line, depth: 0 };
     let first = parser.value()?;
     let value = if parser.eat(",") { parser.items(first, None)? } else { first.value };
