@@ -71,6 +71,24 @@ fn each_level_overrides_those_before_it() {
 }
 
 #[test]
+fn a_template_that_hosts_share_follows_each_ones_groups() {
+    let hosts = "[a]\nh1\n[b]\nh2\n[c]\nh3\n[a:vars]\nx=1\n[b:vars]\nx=2\n";
+    let variables = "{own: '{{ x | default(0) }}', list: ['{{ own }}'], indirect: '{{ list }}', groups_of: '{{ group_names }}', of_h2: '{{ hostvars.h2.indirect }}'}";
+    let listing = json(Folder::with(&[("hosts", hosts), ("group_vars/all", variables)]).run(&[
+        "inventory",
+        "--list",
+        "--rendered",
+    ]));
+    for (host, x, group) in [("h1", 1, "a"), ("h2", 2, "b"), ("h3", 0, "c")] {
+        let found = &listing["_meta"]["hostvars"][host];
+        assert_eq!(
+            json!([found["indirect"], found["groups_of"], found["of_h2"]]),
+            json!([[x], [group], [2]])
+        );
+    }
+}
+
+#[test]
 fn folders_and_several_inventories_combine() {
     let folder = Folder::with(&[
         (

@@ -122,6 +122,18 @@ impl Inventory {
         self.graph.hosts[host].variables.iter().chain(self.files.hosts.get(&host).into_iter().flatten())
     }
 
+    /// The names whose winning group definition is not the same one for every host.
+    pub fn names_that_differ_by_group(&self) -> HashSet<Text> {
+        let mut uses: HashMap<_, (&Text, usize)> = HashMap::new();
+        for (name, definition) in self.profiles.iter().flat_map(|profile| &profile.variables) {
+            uses.entry(Arc::as_ptr(definition)).or_insert((name, 0)).1 += 1;
+        }
+        uses.into_values()
+            .filter(|(_, count)| *count < self.profiles.len())
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
     pub fn profile(&self, host: HostId) -> &Profile {
         &self.profiles[self.profile_of[host]]
     }

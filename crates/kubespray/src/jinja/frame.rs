@@ -16,6 +16,8 @@ const MAX_REFERENCE_DEPTH: usize = 48;
 pub(crate) struct Traits {
     /// Another host with the same groups may get another value.
     pub per_host: bool,
+    /// A host with other groups may get another value.
+    pub per_profile: bool,
     pub secret: bool,
     /// It may come out otherwise once the hosts have been asked.
     pub lacks_facts: bool,
@@ -72,6 +74,7 @@ pub(super) fn fail(problem: Problem) -> Error {
 pub(super) fn adopt(Outcome { value, traits }: Outcome) -> Value {
     with(|frame| {
         frame.traits.per_host |= traits.per_host;
+        frame.traits.per_profile |= traits.per_profile;
         frame.traits.secret |= traits.secret;
         frame.traits.lacks_facts |= traits.lacks_facts;
     });

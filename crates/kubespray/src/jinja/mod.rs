@@ -8,7 +8,7 @@ mod methods;
 mod scope;
 mod values;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use keelson_problem::{Place, Problem};
@@ -39,6 +39,7 @@ pub(crate) struct Engine {
     outcomes: Mutex<HashMap<(usize, Audience), Outcome>>,
     hosts_lacking_facts: Mutex<BTreeSet<HostId>>,
     groups: OnceLock<Value>,
+    names_that_differ_by_group: OnceLock<HashSet<Text>>,
 }
 
 /// Sharing outcomes between hosts keeps a template that loops over all of them from taking quadratic time.
@@ -57,8 +58,16 @@ pub(crate) struct Outcome<T = Value> {
 
 impl Engine {
     pub fn new(inventory: Inventory, defaults: Defaults, facts: HashMap<String, Json>) -> Arc<Self> {
-        let (outcomes, hosts_lacking_facts, groups) = Default::default();
-        Arc::new(Self { inventory, defaults, facts, outcomes, hosts_lacking_facts, groups })
+        let (outcomes, hosts_lacking_facts, groups, names_that_differ_by_group) = Default::default();
+        Arc::new(Self {
+            inventory,
+            defaults,
+            facts,
+            outcomes,
+            hosts_lacking_facts,
+            groups,
+            names_that_differ_by_group,
+        })
     }
 
     pub fn definition(&self, host: HostId, name: &str) -> Option<Arc<Definition>> {
@@ -100,7 +109,8 @@ impl Engine {
         let key = |audience| (source.as_ptr().addr(), audience);
         let shared = Audience::Profile(self.inventory.profile_of[host]);
         let known = |audience| locked(&self.outcomes).get(&key(audience)).cloned();
-        if let Some(outcome) = known(shared).or_else(|| known(Audience::Host(host))) {
+        if let Some(outcome) = [Audience::Everyone, shared, Audience::Host(host)].into_iter().find_map(known)
+        {
             return outcome;
         }
         let place = || Some(Place::new(definition.place.file.clone(), line));
@@ -111,7 +121,11 @@ impl Engine {
         let scope = Value::from_object(Scope { engine: self.clone(), host });
         let (result, frame) = frame::within(frame, || render(source, scope));
         let outcome = frame.conclude(result, place);
-        let audience = if outcome.traits.per_host { Audience::Host(host) } else { shared };
+        let audience = match outcome.traits {
+            Traits { per_host: true, .. } => Audience::Host(host),
+            Traits { per_profile: true, .. } => shared,
+            _ => Audience::Everyone,
+        };
         locked(&self.outcomes).insert(key(audience), outcome.clone());
         outcome
     }

@@ -61,9 +61,12 @@ impl Scope {
         if let Some(value) = self.magic(name) {
             return Some(value);
         }
-        if inventory.host_level_names.contains(name) {
-            frame::with(|frame| frame.traits.per_host = true);
-        }
+        let differing =
+            self.engine.names_that_differ_by_group.get_or_init(|| inventory.names_that_differ_by_group());
+        frame::with(|frame| {
+            frame.traits.per_host |= inventory.host_level_names.contains(name);
+            frame.traits.per_profile |= differing.contains(name);
+        });
         let definition = match through_hostvars {
             true => inventory.winner(self.host, name).cloned(),
             false => self.engine.definition(self.host, name),
@@ -94,6 +97,7 @@ impl Scope {
     }
 
     pub fn inventory_file(&self) -> PathBuf {
+        frame::with(|frame| frame.traits.per_profile = true);
         let file = Path::new(&*self.engine.inventory.graph.hosts[self.host].place.file);
         path::absolute(file).unwrap_or_else(|_| file.to_owned())
     }
@@ -116,6 +120,7 @@ impl Scope {
             // Kubespray is run from its own folder.
             "playbook_dir" => path(&std::env::current_dir().ok()?),
             "group_names" => {
+                frame::with(|frame| frame.traits.per_profile = true);
                 let mut names: Vec<_> =
                     inventory.profile(self.host).groups.iter().map(|&id| graph.group_name(id)).collect();
                 names.sort();
@@ -161,10 +166,12 @@ fn fact_name(name: &str) -> Option<&str> {
 
 /// What another host's variables depend on does not make the asking template depend on its own host.
 fn on_other_host(through_hostvars: bool, get: impl FnOnce() -> Value) -> Value {
-    let per_host = frame::with(|frame| frame.traits.per_host);
+    let own = frame::with(|frame| frame.traits);
     let value = get();
     if through_hostvars {
-        frame::with(|frame| frame.traits.per_host = per_host);
+        frame::with(|frame| {
+            (frame.traits.per_host, frame.traits.per_profile) = (own.per_host, own.per_profile)
+        });
     }
     value
 }
