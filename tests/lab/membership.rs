@@ -61,6 +61,7 @@ fn a_cluster_outlives_all_of_its_hosts() {
     lab.assert_settled(&["-i", &later]);
     restores_after_losing_every_control_plane(&lab, &later);
     removes_a_worker_without_crossing_a_mount(&lab, &later);
+    recovers_from_a_lost_quorum(&lab);
 }
 
 fn rebuild(lab: &Lab, host: &str) {
@@ -113,6 +114,30 @@ fn removes_a_worker_without_crossing_a_mount(lab: &Lab, inventory: &str) {
     lab.keelson(&["status", "-i", &only(lab, &["cp2", "cp4"])]).says("is healthy. etcd has 2 members");
 }
 
+fn recovers_from_a_lost_quorum(lab: &Lab) {
+    stage("lost quorum");
+    lab.stop("cp4");
+    let (survivor, backup) = (only(lab, &["cp2"]), lab.scratch.path().join("late").display().to_string());
+    lab.keelson(&["backup", "--out", &backup, "-i", &survivor]).exits(0);
+    lab.change(&["restore", &backup, "-i", &survivor]).exits(0);
+    assert_data_intact(lab, &survivor);
+    lab.ssh("cp2", "ls /var/lib/etcd").says("before-restore-");
+}
+
+/// Gives the kubelet a certificate that is near its end, and waits for it to get another.
+fn kubelet_renews_by_itself(lab: &Lab) {
+    let backdate = "set -e; cd /tmp; pki=/etc/kubernetes/pki; node=/var/lib/kubelet/pki/kubelet-client-current.pem
+        printf '[ca]\\ndefault_ca=own\\n[own]\\ndatabase=index\\nrand_serial=yes\\npolicy=any\\n[any]\\n' >ca.cnf; : >index
+        openssl pkey -in $node -out node.key; openssl x509 -in $node -x509toreq -signkey node.key -out node.csr
+        openssl ca -batch -notext -preserveDN -config ca.cnf -cert $pki/ca.crt -keyfile $pki/ca.key -md sha256 -outdir . \\
+          -startdate 20200101000000Z -days 1 -in node.csr | cat - node.key >$node
+        systemctl restart kubelet";
+    lab.ssh("cp1", backdate).exits(0);
+    let is_renewed =
+        "openssl x509 -noout -checkend 30000000 -in /var/lib/kubelet/pki/kubelet-client-current.pem";
+    eventually("the kubelet's new certificate", 60, || lab.ssh("cp1", is_renewed));
+}
+
 /// Signs each certificate again so that it ends after `days`.
 fn shorten_certificates(lab: &Lab, days: i32) {
     let resign = format!(
@@ -145,6 +170,7 @@ fn one_host_renews_rotates_and_resets() {
     lab.ssh("cp1", "sh /etc/keelson/renew.sh 800 /etc/kubernetes/pki/ca /etc/kubernetes/admin.conf")
         .says("renewed");
     lab.ssh("cp1", "kubectl --kubeconfig /etc/kubernetes/admin.conf get nodes").says("Ready");
+    kubelet_renews_by_itself(&lab);
     lab.assert_settled(&[]);
 
     stage("expired certificates");

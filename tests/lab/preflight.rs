@@ -1,4 +1,4 @@
-//! Ways of logging in, and what stops a run before it changes anything. No cluster is installed.
+//! Ways of logging in, and what stops a run before it changes anything.
 
 use serde_json::json;
 
@@ -143,4 +143,13 @@ fn agents_passwords_sudo_and_jump_hosts_all_get_in() {
         "--set",
         "hosts.w1.ssh.jump=lab@10.77.0.11:22",
     ]));
+
+    // A whole install goes that way too, here with etcd on a host of its own.
+    lab.ssh("cp1", "echo https_proxy=http://login.example >>/etc/environment").exits(0);
+    let sets =
+        ["hosts.w1.ssh.jump=10.77.0.11", "hosts.w1.roles=[etcd]", "hosts.cp1.roles=[control-plane, worker]"];
+    lab.change(&[vec!["apply"], sets.map(|set| ["--set", set]).concat()].concat()).exits(0);
+    let on_cp1 =
+        lab.ssh("cp1", "cat /proc/$(pidof kube-apiserver)/cmdline /proc/$(pidof containerd)/environ");
+    assert!(!on_cp1.says("--etcd-servers=https://10.77.0.21:2379").stdout.contains("login.example"));
 }

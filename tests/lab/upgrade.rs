@@ -76,6 +76,18 @@ fn upgrade_with_interruptions(lab: &Lab) {
     };
     assert_eq!(nodes(".status.nodeInfo.kubeletVersion"), "v1.34.3,v1.34.3,v1.34.3,v1.34.3,v1.33.4,");
     assert_eq!(nodes(".spec.unschedulable"), ",,true,,,", "only the operator's own cordon is left");
+
+    stage("a budget blocks the drain");
+    let keep = |pods: u8| {
+        lab.kubectl(&["patch", "pdb", "web", "-p", &format!("{{\"spec\": {{\"minAvailable\": {pods}}}}}")])
+            .exits(0)
+    };
+    keep(2);
+    lab.change(&["apply", NEW[0], NEW[1], "--set", "rollout.drainTimeoutSeconds=2"])
+        .exits(1)
+        .says("disruption budget web");
+    assert_eq!(nodes(".spec.unschedulable"), ",,true,,,");
+    keep(1);
     lab.change(&["apply", NEW[0], NEW[1]]).exits(0);
     assert_eq!(nodes(".status.nodeInfo.kubeletVersion"), "v1.34.3,".repeat(5));
     lab.ssh("cp1", "ls /var/backups/keelson").says("before-upgrade-");

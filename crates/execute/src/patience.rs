@@ -17,7 +17,7 @@ impl std::fmt::Display for Final {
 
 impl std::error::Error for Final {}
 
-/// Repeats `attempt` until it succeeds. The pauses grow with the time waited, so they add about a twentieth.
+/// Repeats `attempt` until it succeeds. The pauses grow with the time waited, so they add about a fortieth.
 pub async fn keep_trying<T, F: Future<Output = Result<T>>>(
     limit: Duration,
     attempt: impl Fn() -> F,
@@ -33,7 +33,7 @@ pub async fn keep_trying<T, F: Future<Output = Result<T>>>(
         if start.elapsed() >= limit {
             break;
         }
-        sleep((start.elapsed() / 20).clamp(Duration::from_millis(25), Duration::from_secs(1))).await;
+        sleep((start.elapsed() / 40).clamp(Duration::from_millis(25), Duration::from_millis(500))).await;
     }
     Err(last.context(format!("gave up after {} s", limit.as_secs())))
 }
