@@ -18,7 +18,7 @@ pub enum Standing {
     Newcomer,
     /// etcd lists it, but it has never started.
     Expected,
-    /// It has no data, and etcd must answer before anything can be said.
+    /// It has no data, and etcd must answer or finish with another newcomer first.
     Unknown,
 }
 
@@ -81,8 +81,20 @@ pub fn standing(cluster: &Cluster, host: &Host, facts: &Facts) -> Result<Standin
             let message = format!("{name} cannot join etcd while a member is out of reach");
             Err(Problem::new(message).hint("bring that member back, or take it out with `keelson remove`"))
         }
-        (None, false) => Ok(Standing::Newcomer),
+        (None, false) => match members.iter().find(|member| member.is_learner) {
+            Some(learner) => await_promotion(cluster, name, learner),
+            None => Ok(Standing::Newcomer),
+        },
     }
+}
+
+/// etcd takes one learner at a time, and a run that died may have left one.
+fn await_promotion(cluster: &Cluster, name: &Name, learner: &Member) -> Result<Standing, Problem> {
+    if cluster.etcd_hosts.iter().any(|host| member_of(cluster, host) == Some(learner) && cluster.may_write(host)) {
+        return Ok(Standing::Unknown);
+    }
+    let message = format!("{name} cannot join etcd before the member at {} has", joined(&learner.peer_urls));
+    Err(Problem::new(message).hint("include that host in the run, or take it out with `keelson remove`"))
 }
 
 /// There is hope as long as some member with data has yet to be started.

@@ -107,7 +107,7 @@ fn hosts_to_change<'a>(cluster: &Cluster<'a>, plan: &mut Plan) -> Result<Hosts<'
         match host.has(Role::Etcd).then(|| membership::standing(cluster, host, facts)).transpose() {
             Err(problem) => problems.push(problem),
             Ok(Some(Standing::Unknown)) => {
-                plan.sequel = Some(format!("{} is planned once etcd answers", host.name))
+                plan.sequel = Some(format!("{} is planned once etcd is ready for it", host.name))
             }
             Ok(standing) => {
                 hosts.push(Changes::new(cluster, host, facts));
