@@ -1,7 +1,7 @@
 #!/bin/bash
-# Installs a cluster on three fresh lab hosts, each control plane, etcd and worker, until a DaemonSet is
-# ready on all three. The peer is the tuned kubeadm script in ../shared/lab, on the same kind of host.
-# Then applies again with nothing to change. Needs root.
+# Installs a cluster on three fresh lab hosts, each control plane, etcd and worker, until `apply` returns. Then
+# waits for a DaemonSet to be ready on all three, and applies again with nothing to change. The peer is the
+# tuned kubeadm script in ../shared/lab, on the same kind of host, which ends with such a DaemonSet. Needs root.
 # shellcheck source=bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 
@@ -22,9 +22,18 @@ YAML
 
 keelson_install() {
   lab_up --bare
+  sync
+  measure "$KEELSON" lab exec --name "$LAB" -- keelson apply --yes
+}
+
+# Goes on with the same cluster, and counts the install's time too.
+keelson_with_pods() {
+  local install
+  install=$(tail -n 1 "$WORK/.samples.0")
   # shellcheck disable=SC2016
-  measure "$KEELSON" lab exec --name "$LAB" -- sh -ec 'keelson apply --yes; kubectl apply -f "$0"
+  measure "$KEELSON" lab exec --name "$LAB" -- sh -ec 'kubectl apply -f "$0"
     kubectl wait --for=jsonpath={.status.numberReady}=3 daemonset/web --timeout=180s' "$WORK/probe.yaml"
+  sed -i "\$ c $(echo "$install $(tail -n 1 "$samples")" | awk '{ print $1 + $4, $2 + $5, $3 }')" "$samples"
 }
 
 keelson_unchanged() { measure "$KEELSON" lab exec --name "$LAB" -- keelson apply --yes; }
@@ -46,10 +55,11 @@ prepare_kubeadm() {
 
 kubeadm_install() {
   lab_up --bare
+  sync
   LAB_DIR=$WORK measure "$KEELSON" lab exec --name "$LAB" -- "$recipe/kubeadm.sh" "$LAB"
 }
 
-contenders=(keelson=keelson_install)
+contenders=(keelson=keelson_install 'keelson, then a DaemonSet=keelson_with_pods' 'keelson, no change=keelson_unchanged')
 if [[ -x $recipe/kubeadm.sh ]]; then
   prepare_kubeadm
   contenders+=(kubeadm=kubeadm_install)
@@ -57,6 +67,3 @@ else
   left_out "kubeadm, since there is no $recipe"
 fi
 compare 'install, 3 control planes' "${contenders[@]}"
-
-lab_up
-compare 'apply with no change' keelson=keelson_unchanged

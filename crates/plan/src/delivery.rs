@@ -138,12 +138,12 @@ pub(crate) fn stage(cluster: &Cluster, hosts: &[Changes], plan: &mut Plan) -> Ve
             return Staged::new();
         }
         let mut waves: BTreeMap<u8, Vec<Program>> = BTreeMap::new();
-        for program in changes.wanted.all_programs().filter(|program| !is_staged(changes.facts, program)) {
+        let programs = changes.wanted.services.iter().flat_map(|service| &service.programs);
+        for program in programs.filter(|program| !is_staged(changes.facts, program)) {
             let wave = match program.name.as_str() {
                 "etcd" => 0,
                 "kube-apiserver" => 1,
                 "kubelet" | "kube-proxy" => 3,
-                _ if changes.wanted.tools.contains(program) => 4,
                 _ => 2,
             };
             waves.entry(wave).or_default().push(program.clone());
@@ -154,12 +154,7 @@ pub(crate) fn stage(cluster: &Cluster, hosts: &[Changes], plan: &mut Plan) -> Ve
         let mut previous = packages.map(|step| plan.add(step));
         let mut staged = Staged::from_iter(previous.map(|step| (PACKAGES.into(), step)));
         for programs in waves.into_values() {
-            let names: Vec<_> =
-                programs.iter().map(|each| format!("{} {}", each.name, each.version)).collect();
-            let action = Action::Deliver(Delivery::Programs(programs.clone()));
-            let step = plan.add(
-                Step::on(&changes.host.name, format!("copy {}", names.join(", ")), action).needing(previous),
-            );
+            let step = plan.add(copy(host, programs.clone()).needing(previous));
             staged.extend(programs.iter().map(|program| (program.folder(), step)));
             previous = Some(step);
         }
@@ -179,6 +174,18 @@ pub(crate) fn stage(cluster: &Cluster, hosts: &[Changes], plan: &mut Plan) -> Ve
         staged
     };
     hosts.iter().map(stage_host).collect()
+}
+
+fn copy(host: &Host, programs: Vec<Program>) -> Step {
+    let names: Vec<_> = programs.iter().map(|each| format!("{} {}", each.name, each.version)).collect();
+    Step::on(&host.name, format!("copy {}", names.join(", ")), Action::Deliver(Delivery::Programs(programs)))
+}
+
+/// The step that brings the programs which only people run. It goes last, while pods are starting.
+pub(crate) fn stage_tools(cluster: &Cluster, changes: &Changes) -> Option<Step> {
+    let missing = changes.wanted.tools.iter().filter(|program| !is_staged(changes.facts, program));
+    let missing: Vec<_> = missing.cloned().collect();
+    (!missing.is_empty() && !cluster.spec.artifacts.skip).then(|| copy(changes.host, missing))
 }
 
 /// The step that loads the host's missing images. The caller makes it wait for containerd.

@@ -90,7 +90,11 @@ pub fn standing(cluster: &Cluster, host: &Host, facts: &Facts) -> Result<Standin
 
 /// etcd takes one learner at a time, and a run that died may have left one.
 fn await_promotion(cluster: &Cluster, name: &Name, learner: &Member) -> Result<Standing, Problem> {
-    if cluster.etcd_hosts.iter().any(|host| member_of(cluster, host) == Some(learner) && cluster.may_write(host)) {
+    if cluster
+        .etcd_hosts
+        .iter()
+        .any(|host| member_of(cluster, host) == Some(learner) && cluster.may_write(host))
+    {
         return Ok(Standing::Unknown);
     }
     let message = format!("{name} cannot join etcd before the member at {} has", joined(&learner.peer_urls));

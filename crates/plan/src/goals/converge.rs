@@ -69,6 +69,9 @@ pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
     let (workers, rolled) = rollout::in_batches(&mut builder, workers, upgraded);
     let awaited = objects.apply_changed(&mut builder, rolled);
     for work in gentle.iter().chain(&control_hosts).chain(&workers) {
+        if let Some(step) = delivery::stage_tools(cluster, &work.changes) {
+            builder.plan.add(step.needing(work.steps.iter().chain(&work.prerequisites).copied()));
+        }
         verify(&mut builder, work, awaited);
     }
     Ok(builder.plan)
