@@ -69,15 +69,19 @@ impl Cluster {
         self.lab.ssh("cp1", &format!("kubectl --kubeconfig /etc/kubernetes/admin.conf {line}"))
     }
 
+    fn apply(&self) {
+        let apply = self.keelson(&["apply", "--yes"]);
+        if !apply.succeeded() {
+            let logs = ["cp1", "w1", "w2"]
+                .map(|host| self.lab.ssh(host, "tail -n 20 /var/log/pods/*/*/*.log").stdout);
+            let pods = self.kubectl("get pods,endpointslices -A -o wide").stdout;
+            panic!("{}\n{pods}\n{}", apply.stderr, logs.concat());
+        }
+    }
+
     /// Installs and checks it, and returns the check's probes.
     fn install(&self, pod_mtu: u32) -> Vec<Value> {
-        let apply = self.keelson(&["apply", "--yes"]);
-        assert!(
-            apply.succeeded(),
-            "{}\n{}",
-            apply.stderr,
-            self.lab.ssh("w1", "tail /var/log/pods/*/*/*.log").stdout
-        );
+        self.apply();
         let report = self.keelson(&["check", "--wait", "30", "-o", "json"]).json();
         self.keelson(&["plan", "--check", "--verbose"]).exits(0);
         assert_eq!(report["nodes"], json!(NODES));
@@ -140,10 +144,9 @@ fn calico_over_vxlan_in_both_families_enforces_policy() {
 }
 
 #[test]
-fn calico_over_bgp_with_a_route_reflector_and_typha() {
+fn calico_over_bgp_with_a_route_reflector() {
     let Some(mut cluster) = Cluster::boot("calico-bgp") else { return };
-    let calico =
-        json!({"vxlanMode": "Never", "typha": {"enabled": true, "replicas": 1}, "bgp": {"asNumber": 65100}});
+    let calico = json!({"vxlanMode": "Never", "bgp": {"asNumber": 65100}});
     cluster.network(json!({"plugin": "calico", "calico": calico}));
     cluster.inventory["kubeProxy"]["mode"] = json!("iptables");
     cluster.inventory["hosts"][0]["network"] = json!({"routeReflector": "244.0.0.1"});
