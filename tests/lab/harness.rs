@@ -201,9 +201,11 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        let down = self.run("down", &[]);
-        if !std::thread::panicking() {
-            down.exits(0);
+        if std::thread::panicking() {
+            // A second panic would abort all other tests.
+            let _ = self.command("down").output();
+        } else {
+            self.run("down", &[]).exits(0);
         }
     }
 }

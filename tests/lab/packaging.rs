@@ -30,7 +30,13 @@ fn install_and_run(name: &str, source: &[&str], job: &str) -> String {
     let target = Path::new(KEELSON).ancestors().nth(2).unwrap();
     let mut install = as_owner(env!("CARGO"));
     install.args(["install", "--quiet", "--debug", "--locked"]).args(source);
-    Run::of(install.arg("--root").arg(root).arg("--target-dir").arg(target)).ok();
+    // Cargo replaces the binary in that folder, or moves it away, and the other tests still need it.
+    let kept = Path::new(KEELSON).with_extension("kept");
+    let _ = std::fs::remove_file(&kept);
+    std::fs::hard_link(KEELSON, &kept).unwrap();
+    let installed = Run::of(install.arg("--root").arg(root).arg("--target-dir").arg(target));
+    std::fs::rename(&kept, KEELSON).unwrap();
+    installed.ok();
 
     let script = r#"
         for sources in "$1" "${CARGO_HOME:-$HOME/.cargo}/git"; do
