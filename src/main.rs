@@ -1,6 +1,8 @@
 //! The command line: arguments, progress and printing.
 #![allow(clippy::print_stderr)]
 
+mod addons;
+mod authorities;
 mod cli;
 mod commands;
 mod input;

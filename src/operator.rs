@@ -140,7 +140,10 @@ impl Operator {
         if matches!(goal, Goal::Converge | Goal::Renew | Goal::Restore { .. }) {
             self.sources.fetch_manifests(&self.spec).await?;
             let cluster = Cluster::new(self.inputs(goal))?;
-            paths = cluster.groups()?.iter().flat_map(|group| &group.objects).map(objects::path).collect();
+            for group in cluster.groups()? {
+                paths.extend(group.objects.iter().map(objects::path));
+                paths.extend(group.replaces.iter().map(ToString::to_string));
+            }
             paths.extend(keelson_plan::watched_paths(&cluster));
             let needs =
                 delivery::kinds(&cluster).iter().map(|hosts| delivery::needs(&cluster, hosts[0])).collect();

@@ -35,7 +35,12 @@ impl Sources {
         Ok(Self { store, catalogue, manifests: BTreeMap::new() })
     }
 
+    /// All that only the operator reads.
     pub fn manifest_files(&self, spec: &Spec) -> Vec<File> {
+        [self.network_files(spec), self.addon_files(spec)].concat()
+    }
+
+    fn network_files(&self, spec: &Spec) -> Vec<File> {
         keelson_plan::manifests_needed(spec)
             .into_iter()
             .map(|name| self.catalogue.file(name, Arch::default()))
@@ -43,19 +48,19 @@ impl Sources {
     }
 
     pub async fn fetch_manifests(&mut self, spec: &Spec) -> Result<()> {
-        let files = self.manifest_files(spec);
+        let files = self.network_files(spec);
         self.store.pin(&mut self.catalogue, &files).await?;
-        for file in self.manifest_files(spec) {
+        for file in self.network_files(spec) {
             let path = self.store.fetch(&file).await?;
             self.read(&file, &path)?;
         }
-        Ok(())
+        self.fetch_addons(spec).await
     }
 
     /// Reads those that need no network, and returns the others.
     pub fn read_cached_manifests(&mut self, spec: &Spec) -> Result<Vec<File>> {
-        let mut missing = Vec::new();
-        for file in self.manifest_files(spec) {
+        let mut missing = self.read_addons(spec)?;
+        for file in self.network_files(spec) {
             match self.store.cached(&file) {
                 Some(path) => self.read(&file, &path)?,
                 None => missing.push(file),

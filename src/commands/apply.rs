@@ -6,7 +6,7 @@ use keelson_plan::Goal;
 use crate::input::Input;
 use crate::limit::Limit;
 use crate::operator::{Changing, Operator, Reach};
-use crate::output;
+use crate::{authorities, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +26,11 @@ pub async fn run(args: Args) -> Result<()> {
         output::note(format!(
             "a rotation stopped in its phase to {phase}; its `keelson certs` command finishes it"
         ));
+    }
+    if operator.has_keys {
+        authorities::note_differences(&operator.spec, &operator.keyring);
+    } else {
+        operator.use_keyring(authorities::supply(&operator.spec, (*operator.keyring).clone()).await?);
     }
     if !operator.reach(Goal::Converge, &args.changing).await? {
         return output::data("No changes.\n");

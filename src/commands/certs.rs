@@ -74,7 +74,11 @@ async fn rotate(operator: &mut Operator, first: Rotation, options: &Changing) ->
                 "{name} is not in the inventory, and would be locked out\n  hint: list it, or `keelson remove {name}`"
             );
         }
-        operator.use_keyring(operator.keyring.advance(first, keelson_execute::now())?);
+        let mut next = operator.keyring.advance(first, keelson_execute::now())?;
+        if next.rotation == Some(Rotation::TrustNewAuthorities) {
+            next = crate::authorities::supply(&operator.spec, next).await?;
+        }
+        operator.use_keyring(next);
         let phase = operator.keyring.rotation.map_or("drop the old keys".into(), |phase| phase.to_string());
         output::note(format!("next phase: {phase}"));
         operator.reach(Goal::Converge, options).await?;

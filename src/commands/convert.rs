@@ -30,6 +30,9 @@ pub fn run(args: Args) -> Result<()> {
         "ssh": defaults["ssh"], "kubelet": defaults["kubelet"], "labels": {}, "taints": [],
         "network": keelson_spec::HostNetwork::default(),
     }]);
+    for name in spec["addons"].as_object().into_iter().flat_map(|addons| addons.keys()) {
+        defaults["addons"][name] = json!(keelson_spec::Addon::default());
+    }
     tidy(&mut spec, &defaults, "");
     output::data(keelson_yaml::to_string(&spec)?)
 }
@@ -42,7 +45,9 @@ fn tidy(value: &mut Value, default: &Value, path: &str) -> bool {
         Value::Object(map) if !map.is_empty() => {
             // Upstream's own configuration passes through as it is, nulls too.
             if !path.ends_with(".config") {
-                map.retain(|key, value| tidy(value, &default[key], &inner(key)));
+                // An add-on's name alone switches it on, and a null in its patches or values removes.
+                let keeps_all = path.starts_with("addons") && path.matches('.').count() != 1;
+                map.retain(|key, value| tidy(value, &default[key], &inner(key)) || keeps_all);
             }
             return !map.is_empty() || !default.is_object();
         }

@@ -49,6 +49,15 @@ pub fn run(args: Args) -> Result<()> {
         let text = keelson_yaml::to_string(&serde_json::json!({"pin": pin, "release": release}))?;
         write(&args.out.join(format!("manifests/{}.patches.yaml", release.name)), &text)?;
     }
+    for (name, stand_in) in sources.addon_stand_ins(&spec) {
+        output::note(format!(
+            "what {name} needs is not in the cache, so its pins and settings stand in for it"
+        ));
+        write(
+            &args.out.join(format!("manifests/{name}.patches.yaml")),
+            &keelson_yaml::to_string(&stand_in)?,
+        )?;
+    }
     for group in &groups {
         let objects = group.objects.iter().map(|object| match object["kind"].as_str() {
             Some("Secret") => keelson_yaml::to_string(

@@ -1,5 +1,6 @@
 //! Tests on real labs, one at a time. They need root.
 
+mod addons;
 mod artifacts;
 mod harness;
 mod install;

@@ -1,8 +1,10 @@
 //! Commands that connect to nothing, run as a user runs them.
 
+mod addons;
 mod artifacts;
 mod harness;
 mod kubespray;
 mod network;
 mod reclass;
+mod settings;
 mod spec;

@@ -5,7 +5,9 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use keelson_problem::{Problem, Problems};
-use keelson_spec::{Arch, Artifacts, Download, ImageName, Plugin, Sha256, Spec, Tool, Version, WebAddress};
+use keelson_spec::{
+    AddonFile, Arch, Artifacts, Download, ImageName, Plugin, Sha256, Spec, Tool, Version, WebAddress,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::address::{layout_path, without_login, without_secrets};
@@ -135,6 +137,7 @@ pub struct Catalogue {
     /// Versions that the spec sets outside `artifacts`.
     versions: BTreeMap<&'static str, Version>,
     dns: Option<Version>,
+    addon_files: Vec<AddonFile>,
     needs_every_cni_plugin: bool,
     /// From the lock file, bundle or folder. These replace the embedded checksums.
     pub(crate) pinned: Pins,
@@ -166,6 +169,7 @@ impl Catalogue {
             release,
             versions: versions.into_iter().filter_map(|(name, version)| Some((name, version?))).collect(),
             dns: spec.dns.version,
+            addon_files: spec.recipes().into_iter().flat_map(|recipe| recipe.files).collect(),
             // Where the user brings the networks, nothing says which plugins those call.
             needs_every_cni_plugin: spec.network.plugin == Plugin::None
                 || spec.network.multus.enabled
@@ -239,6 +243,23 @@ impl Catalogue {
         })
     }
 
+    /// A manifest or chart. A mirror of upstream holds those of the built-in add-ons.
+    pub fn addon_file(&self, file: &AddonFile) -> File {
+        let (path, mirror) = (layout_path(&file.url), file.version.and(self.settings.mirror.as_ref()));
+        let url = without_login(&self.mirrored(file.url.clone(), mirror));
+        File {
+            name: file.name.clone(),
+            version: file.version.unwrap_or(Version::new(0, 0, 0)),
+            arch: Arch::default(),
+            sha256: self.checksum(file.sha256.as_ref(), &path, &url),
+            url,
+            path,
+            programs: Vec::new(),
+            is_whole: false,
+            sums: None,
+        }
+    }
+
     fn own_url(&self, name: &str) -> Option<String> {
         let written = |name: &str| Some(self.settings.files.get(name)?.url.as_ref()?.expose());
         // Kubespray has no variables for the programs that it runs as images.
@@ -276,7 +297,8 @@ impl Catalogue {
                 self.settings.downloads.iter().filter_map(move |download| self.download(download, arch));
             DATA.files.keys().map(move |name| self.file(name, arch)).chain(own)
         };
-        [Arch::Amd64, Arch::Arm64].into_iter().flat_map(for_arch).collect()
+        let addons = self.addon_files.iter().map(|file| self.addon_file(file));
+        [Arch::Amd64, Arch::Arm64].into_iter().flat_map(for_arch).chain(addons).collect()
     }
 
     /// Panics on a name that has no tag in the catalogue.

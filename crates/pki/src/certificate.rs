@@ -6,12 +6,13 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyUsagePurpose, PublicKeyData,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyIdMethod, KeyUsagePurpose, PublicKeyData,
 };
 use serde::{Deserialize, Serialize};
 use time::OffsetDateTime;
-use x509_parser::prelude::{GeneralName, X509Certificate, parse_x509_pem};
+use x509_parser::asn1_rs::Tag;
+use x509_parser::prelude::{GeneralName, ParsedExtension, X509Certificate, parse_x509_pem};
 
 use crate::{Authority, DAY, Time};
 
@@ -99,8 +100,26 @@ impl KeyPair {
 
     /// A second certificate for the authority `successor`, by which those who trust only this one accept it.
     pub(crate) fn vouch_for(&self, successor: &Self, now: Time) -> Result<String> {
-        let name = Certificate::parse(&successor.certificate)?.common_name;
-        self.sign(authority_params(&name, now)?, &rcgen::KeyPair::from_pem(&successor.key)?)
+        let certificate = Certificate::parse(&successor.certificate)?;
+        let (x509, mut params) = (certificate.x509(), authority_params("", now)?);
+        // Verifiers match an issuer by the very bytes of its name, and by its key's identifier.
+        params.distinguished_name = DistinguishedName::new();
+        for field in x509.subject().iter_attributes() {
+            let kind = DnType::from_oid(&Vec::from_iter(field.attr_type().iter().into_iter().flatten()));
+            let text = field.as_str()?;
+            let value = match field.attr_value().tag() {
+                Tag::PrintableString => DnValue::PrintableString(text.try_into()?),
+                Tag::Ia5String => DnValue::Ia5String(text.try_into()?),
+                _ => text.into(),
+            };
+            params.distinguished_name.push(kind, value);
+        }
+        for extension in x509.extensions() {
+            if let ParsedExtension::SubjectKeyIdentifier(id) = extension.parsed_extension() {
+                params.key_identifier_method = KeyIdMethod::PreSpecified(id.0.into());
+            }
+        }
+        self.sign(params, &rcgen::KeyPair::from_pem(&successor.key)?)
     }
 
     fn sign(&self, mut params: CertificateParams, key: &rcgen::KeyPair) -> Result<String> {
@@ -166,12 +185,17 @@ impl Certificate {
         })
     }
 
-    fn x509(&self) -> X509Certificate<'_> {
+    pub(crate) fn x509(&self) -> X509Certificate<'_> {
         x509_parser::parse_x509_certificate(&self.der).expect("it parsed when it was read").1
     }
 
     pub fn is_signed_by(&self, authority: &Self) -> bool {
         self.x509().verify_signature(Some(authority.x509().public_key())).is_ok()
+    }
+
+    pub fn is_self_signed(&self) -> bool {
+        let x509 = self.x509();
+        x509.subject().as_raw() == x509.issuer().as_raw()
     }
 
     /// Whether `pem` holds this certificate's key. A key in a form that only its owner writes is taken on trust.

@@ -1,11 +1,13 @@
 //! Authorities, certificates and the cluster's keys.
 
 mod certificate;
+mod foreign;
 mod keyring;
 mod kubeconfig;
 mod rotation;
 
 pub use certificate::{Certificate, Identity, KeyPair, Usage};
+pub use foreign::ForeignAuthority;
 pub use keyring::{Authority, AuthorityKeys, EncryptionKey, Keyring};
 pub use kubeconfig::{Kubeconfig, embedded_pair};
 pub use rotation::Rotation;

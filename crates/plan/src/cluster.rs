@@ -27,6 +27,7 @@ pub struct Cluster<'a> {
     /// Every node of the `routed` network holds the same routes, so they are made once.
     pub(crate) routes: OnceLock<network::Routes>,
     pub(crate) network_workloads: OnceLock<Result<network::Workloads, Problem>>,
+    pub(crate) addon_workloads: OnceLock<Result<network::Workloads, Problem>>,
 }
 
 impl<'a> Deref for Cluster<'a> {
@@ -52,6 +53,7 @@ impl<'a> Cluster<'a> {
             pod_ranges: HashMap::new(),
             routes: OnceLock::new(),
             network_workloads: OnceLock::new(),
+            addon_workloads: OnceLock::new(),
         };
         // The order of the inventory must not show in any file.
         cluster.control_planes.sort_by_key(|host| &host.name);

@@ -1,5 +1,6 @@
 //! Decides every step, as a pure function of the spec and what was observed.
 
+pub mod addons;
 mod changes;
 mod checks;
 mod cluster;

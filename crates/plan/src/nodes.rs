@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 
 use keelson_problem::Problem;
-use keelson_spec::{Cidr, Host, Name, Role, Taint};
+use keelson_spec::{Cidr, CloudProvider, Host, Name, Role, Taint};
 use serde_json::{Value, json};
 
 use crate::Cluster;
 use crate::record::joined;
 
 pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+/// A cloud controller manager takes this taint off a Node once it has filled in what the cloud knows.
+pub const UNINITIALISED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// On a Node that Keelson cordoned. It lifts no other cordon.
 pub const CORDON_MARK: &str = "keelson/cordoned";
 /// These list what Keelson set, so that it takes away only its own.
@@ -85,6 +87,7 @@ pub struct NodeEdit {
     taints: Vec<Taint>,
     pod_ranges: Vec<Cidr>,
     addresses: Vec<IpAddr>,
+    awaits_cloud: bool,
 }
 
 impl NodeEdit {
@@ -114,6 +117,7 @@ impl NodeEdit {
             taints,
             pod_ranges: cluster.pod_ranges(host).to_vec(),
             addresses,
+            awaits_cloud: cluster.spec.kubernetes.cloud_provider == CloudProvider::External,
         }
     }
 
@@ -123,6 +127,10 @@ impl NodeEdit {
             self.addresses.iter().map(|address| json!({"type": "InternalIP", "address": address})).collect();
         let metadata = json!({"name": self.name, "labels": {"kubernetes.io/hostname": self.name}});
         let mut node = json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"addresses": addresses}});
+        // The kubelet adds this only to a Node that it registers itself.
+        if self.awaits_cloud {
+            node["spec"]["taints"] = json!([{"key": UNINITIALISED, "value": "true", "effect": "NoSchedule"}]);
+        }
         let (patch, _) = self.patch(&node);
         crate::wanted::merge(&mut node, patch.as_object().expect("a patch is a map"));
         node

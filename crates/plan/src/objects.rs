@@ -25,11 +25,22 @@ pub struct Group {
     pub replaces: Vec<&'static str>,
     /// Whether what was applied earlier stays as it is.
     pub is_held: bool,
+    /// Whether the run waits for its workloads.
+    pub is_awaited: bool,
+    /// Whether the groups before it must be rolled out first.
+    pub follows_others: bool,
 }
 
 impl Group {
     pub fn new(name: &str, objects: Vec<Value>) -> Self {
-        Self { name: name.into(), objects, replaces: Vec::new(), is_held: false }
+        Self {
+            name: name.into(),
+            objects,
+            replaces: Vec::new(),
+            is_held: false,
+            is_awaited: true,
+            follows_others: false,
+        }
     }
 }
 

@@ -1,14 +1,16 @@
-//! Settings of Kubernetes' own programs, etcd, the runtime and DNS.
+//! Settings of Kubernetes' own programs, etcd and the runtime.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::Checks;
-use crate::{Flags, HostPath, Name, Overrides, Port, Spec, Text, Version, Word, section};
+use crate::{
+    Admission, Audit, Authentication, Authorities, Authorization, CloudProvider, Flags, HostPath, Overrides,
+    PodSecurity, Port, Profile, Spec, Text, TlsSettings, Version, Word, section,
+};
 
 /// The Kubernetes 1.x releases that Keelson installs.
 pub const SUPPORTED_MINORS: RangeInclusive<u32> = 32..=36;
@@ -18,6 +20,13 @@ section! {
         pub version: Version = Version::new(1, 34, 3),
         /// Passed to every component.
         pub feature_gates: BTreeMap<Word, bool>,
+        pub profile: Profile,
+        pub authentication: Authentication,
+        pub authorization: Authorization,
+        pub audit: Audit,
+        pub pod_security: PodSecurity,
+        pub tls: TlsSettings,
+        pub cloud_provider: CloudProvider,
         pub api_server: ApiServer,
         pub controller_manager: Component,
         pub scheduler: Component,
@@ -29,6 +38,8 @@ section! {
         /// Switched on beside upstream's defaults and NodeRestriction.
         pub enable_admission_plugins: Vec<Word>,
         pub disable_admission_plugins: Vec<Word>,
+        /// The configuration of admission plugins, by name. Each is switched on too.
+        pub admission: Admission,
         pub node_port_range: Word = Word::known("30000-32767"),
         pub extra_args: Flags,
     }
@@ -106,26 +117,12 @@ pub enum ProxyMode {
 }
 
 section! {
-    /// CoreDNS.
-    pub struct Dns {
-        pub enabled: bool = true,
-        pub version: Option<Version>,
-        pub domain: Name = Name::known("cluster.local"),
-        /// The DNS Service's address. By default, the tenth of the first service range.
-        pub address: Option<IpAddr>,
-        /// By default two, or one on a single node.
-        pub replicas: Option<u32>,
-        /// Resolvers for names outside the cluster. By default, each node's own.
-        pub upstreams: Vec<IpAddr>,
-    }
-}
-
-section! {
     pub struct Certificates {
         /// How long a certificate lasts. It is renewed once a third of that is left.
         pub validity_days: u32 = 365,
         /// Whether hosts renew their certificates by themselves.
         pub auto_renew: bool = true,
+        pub authorities: Authorities,
     }
 }
 
@@ -139,12 +136,6 @@ section! {
         pub drain_timeout_seconds: u32 = 360,
         /// How long a service or node may take to become healthy.
         pub health_timeout_seconds: u32 = 180,
-    }
-}
-
-impl Spec {
-    pub fn dns_address(&self) -> IpAddr {
-        self.dns.address.unwrap_or_else(|| self.network.service_cidrs[0].nth(10))
     }
 }
 
@@ -190,12 +181,5 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
             let hint = format!("choose from {} to {}", allowed.start(), allowed.end());
             checks.fail(field, format!("`{field}` cannot be {value}"), hint);
         }
-    }
-    let services = &spec.network.service_cidrs;
-    if let (Some(address), Some(range)) = (spec.dns.address, services.first())
-        && (!range.contains(&address) || address <= range.nth(1))
-    {
-        let message = format!("the DNS address {address} is not a free address of the service range {range}");
-        checks.fail("dns.address", message, format!("use one such as {}", range.nth(10)));
     }
 }

@@ -10,8 +10,15 @@ use serde_json::Value;
 use crate::{Draft, field};
 
 /// Fields that name files on the operator's machine. In a file, they are relative to that file.
-const LOCAL_PATHS: &[&str] =
-    &["ssh.privateKey", "ssh.knownHostsFile", "artifacts.folder", "artifacts.cache", "artifacts.lock"];
+const LOCAL_PATHS: &[&str] = &[
+    "ssh.privateKey",
+    "ssh.knownHostsFile",
+    "artifacts.folder",
+    "artifacts.cache",
+    "artifacts.lock",
+    ".certificateFile",
+    ".keyFile",
+];
 
 impl Draft {
     /// Reads the text of the `cluster.yaml` at `path`.
@@ -54,6 +61,17 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read(&mut self, node: &Node, path: &str) -> Value {
+        let in_addon = path.strip_prefix("addons.").map(|rest| rest.split_once('.').unwrap_or_default().1);
+        match in_addon {
+            // These are Helm's and Kubernetes' own YAML, in which `0644` is a number and null removes.
+            Some("values" | "patches" | "objects") => return node.to_json(),
+            Some("") if node.value.is_null() => return Value::Object(Default::default()),
+            _ => {}
+        }
+        let is_path = LOCAL_PATHS.iter().any(|name| path.ends_with(name))
+            || in_addon.is_some_and(|field| {
+                matches!(field, "manifest" | "chart") || field.starts_with("valuesFiles.")
+            });
         if let Some(map) = node.value.as_map() {
             let entries = map.iter().filter_map(|(key, entry)| {
                 let value = self.read_inner(&entry.value, entry.key.line, field::join(path, key));
@@ -71,7 +89,7 @@ impl Reader<'_> {
         }
         match (scalar(&node.value), self.folder) {
             (Value::String(text), Some(folder))
-                if !text.starts_with('~') && LOCAL_PATHS.iter().any(|name| path.ends_with(name)) =>
+                if is_path && !text.starts_with('~') && !text.contains("://") =>
             {
                 let path = folder.join(text);
                 std::path::absolute(&path).unwrap_or(path).to_string_lossy().into()

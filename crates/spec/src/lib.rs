@@ -1,16 +1,19 @@
 //! What the user wants: types, defaults, validation and the JSON Schema.
 
 mod access;
+mod addons;
 mod api;
 mod artifacts;
 mod checks;
 mod components;
+mod dns;
 mod draft;
 mod field;
 mod file;
 mod host;
 mod network;
 mod secret;
+mod security;
 mod system;
 mod values;
 
@@ -18,13 +21,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use access::*;
+pub use addons::*;
 pub use api::*;
 pub use artifacts::*;
 pub use components::*;
+pub use dns::*;
 pub use draft::Draft;
 pub use host::*;
 pub use network::*;
 pub use secret::*;
+pub use security::*;
 pub use system::*;
 pub use values::*;
 
@@ -75,6 +81,8 @@ section! {
         pub certificates: Certificates,
         pub rollout: Rollout,
         pub access: Access,
+        /// Manifests and Helm charts for the cluster to run, by name.
+        pub addons: std::collections::BTreeMap<Name, Addon>,
         pub system: System,
         pub proxy: Proxy,
         pub artifacts: Artifacts,
@@ -101,6 +109,9 @@ impl Spec {
     fn check(&self, checks: &mut checks::Checks) {
         host::check(self, checks);
         components::check(self, checks);
+        dns::check(self, checks);
+        security::check(self, checks);
+        addons::check(self, checks);
         api::check(self, checks);
         network::check(self, checks);
         system::check(self, checks);

@@ -176,7 +176,7 @@ fn blocked_carrier(spec: &Spec) -> String {
         }
         Plugin::Calico => format!("BGP (TCP port {bgp}) is not established, or {unwrapped}"),
         Plugin::Routed => format!("a route is missing, {unwrapped}"),
-        Plugin::None => "the network plugin is not working there".into(),
+        Plugin::Cilium | Plugin::Weave | Plugin::None => "the network plugin is not working there".into(),
     }
 }
 

@@ -92,11 +92,6 @@ pub(super) const RULES: &[Rule] = &[
     field("kube_oidc_username_prefix", api_flag!("oidc-username-prefix"), Text).when(OIDC),
     field("kube_oidc_groups_claim", api_flag!("oidc-groups-claim"), Text).when(OIDC),
     field("kube_oidc_groups_prefix", api_flag!("oidc-groups-prefix"), Text).when(OIDC),
-    only_default(
-        "kube_oidc_ca_cert",
-        "put the file on the control planes, and name it in `kube_oidc_ca_file`",
-    )
-    .when(OIDC),
     custom("kube_oidc_auth", api_flag!("oidc-*"), |_| {}),
     field("kube_controller_node_monitor_grace_period", controller_flag!("node-monitor-grace-period"), Text)
         .if_changed(),
@@ -151,13 +146,18 @@ pub(super) const RULES: &[Rule] = &[
         }
     }),
     custom("authorization_modes", api_flag!("authorization-mode"), |mapper| {
+        let last = if mapper.is_on("kube_webhook_authorization") { ",Webhook" } else { "" };
         if let Some(modes) = mapper.get_as("authorization_modes", Joined)
-            && modes.text().split(',').any(|mode| !["Node", "RBAC", ""].contains(&mode))
+            && modes
+                .text()
+                .trim_end_matches(last)
+                .split(',')
+                .any(|mode| !["Node", "RBAC", ""].contains(&mode))
         {
-            mapper.refuse(&modes, "Keelson authorises with Node and RBAC");
+            mapper.refuse(&modes, "Keelson authorises with Node and RBAC, and then any webhook");
         }
     })
-    .says("always Node and RBAC, and any other mode is refused"),
+    .says("always Node and RBAC, and then the webhook if it is on; any other mode is refused"),
     noted(
         "auto_renew_certificates_systemd_calendar",
         "a certificate is renewed when a third of its life is left",
@@ -188,24 +188,18 @@ pub(super) const RULES: &[Rule] = &[
         "the control plane runs on the host, and sees all its files",
     ),
     only_default("kubeadm_patches kubeadm_feature_gates kubeadm_*_phases_skip", "Keelson uses no kubeadm"),
-    only_default("cert_management kube_external_ca_mode", "Keelson makes the cluster's authorities itself"),
-    refused(
-        "kubernetes_audit kubernetes_audit_webhook",
-        "put a policy on the control planes, and name it in `kube_kubeadm_apiserver_extra_args`",
-    ),
     refused(
         "kube_basic_auth podsecuritypolicy_enabled dynamic_kubelet_configuration",
         "Kubernetes has removed it",
     ),
     refused(
-        "kube_webhook_token_auth kube_webhook_authorization kube_apiserver_admission_control_config_file kube_pod_security_use_default \
-         kube_apiserver_use_authentication_config_file kube_apiserver_use_authorization_config_file kube_apiserver_tracing",
+        "kube_apiserver_use_authorization_config_file kube_apiserver_tracing",
         "put the configuration file on the control planes, and name it in `kube_kubeadm_apiserver_extra_args`",
     ),
     no_effect(
-        "audit_* kube_webhook_* kube_pod_security_* podsecuritypolicy_* kube_apiserver_tracing_* kube_apiserver_authentication_config_* \
-         kube_apiserver_authorization_config_* kube_apiserver_admission_event_rate_limits kube_api_pwd kube_users kube_users_dir \
-         dynamic_kubelet_configuration_dir default_kubelet_config_dir vault_*",
+        "podsecuritypolicy_* kube_apiserver_tracing_* \
+         kube_apiserver_authorization_config_* kube_api_pwd kube_users kube_users_dir \
+         dynamic_kubelet_configuration_dir default_kubelet_config_dir",
         "they belong to features that are refused when on",
     ),
 ];

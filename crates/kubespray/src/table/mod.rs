@@ -7,12 +7,14 @@ mod api;
 mod calico;
 mod containerd;
 mod control_plane;
+mod dns;
 mod downloads;
 mod etcd;
 mod hosts;
 mod kubelet;
 mod network;
 mod page;
+mod security;
 mod system;
 
 use std::collections::HashMap;
@@ -25,15 +27,22 @@ pub use page::compatibility_page;
 const TOPICS: &[(&str, &[Rule])] = &[
     ("Hosts and SSH", hosts::RULES),
     ("Control plane", control_plane::RULES),
+    ("Audit, admission and authorities", security::RULES),
     ("The API's address", api::RULES),
     ("etcd", etcd::RULES),
     ("Kubelet", kubelet::RULES),
     ("Network, DNS and kube-proxy", network::RULES),
+    ("DNS caches and zones", dns::RULES),
     ("Calico", calico::RULES),
+    ("Cilium and Weave", add_ons::plugins::RULES),
     ("Container runtime", containerd::RULES),
     ("Downloads", downloads::RULES),
     ("Operating system and rollouts", system::RULES),
-    ("Add-ons and other plugins", add_ons::RULES),
+    ("ingress-nginx", add_ons::ingress::RULES),
+    ("MetalLB", add_ons::metallb::RULES),
+    ("Storage add-ons", add_ons::storage::RULES),
+    ("metrics-server, cert-manager, Argo CD, the registry and the Gateway API", add_ons::services::RULES),
+    ("Other add-ons and plugins", add_ons::RULES),
 ];
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! The network plugin, address ranges, Flannel, Multus, DNS and kube-proxy.
 
-use super::{Condition, Rule, custom, field, no_effect, noted, only_default, refused};
+use super::{Condition, Rule, custom, field, no_effect, noted, only_default};
 use crate::mapping::Kind::{Gates, List, Lowercase, Number, Switch, Text};
 use crate::mapping::Mapper;
 
@@ -24,7 +24,7 @@ const fn proxy(name: &'static str, path: &'static str, kind: crate::mapping::Kin
 }
 
 pub(super) const RULES: &[Rule] = &[
-    custom("kube_network_plugin", "network.plugin", network_plugin).says("calico, flannel and canal; `cni` and `none` install no plugin; the others are refused"),
+    custom("kube_network_plugin", "network.plugin", network_plugin).says("calico, flannel, canal, cilium and weave; `cni` and `none` install no plugin; the others are refused"),
     custom(
         "kube_pods_subnet kube_pods_subnet_ipv6 kube_service_addresses kube_service_addresses_ipv6 ipv4_stack ipv6_stack enable_dual_stack_networks",
         "network.podCidrs network.serviceCidrs",
@@ -55,23 +55,17 @@ pub(super) const RULES: &[Rule] = &[
     only_default("multus_*", "").when(MULTUS),
     field("dns_domain", "dns.domain", Lowercase).or_default().says("which is `cluster_name`"),
     custom("dns_mode deploy_coredns manual_dns_server skydns_server", "dns.enabled dns.address kubelet.config.clusterDNS", dns)
-        .says("kube-dns and dnsmasq become CoreDNS; `coredns_dual` is refused; the address is the service range's third"),
+        .says("kube-dns and dnsmasq become CoreDNS; the address is the service range's third"),
     field("upstream_dns_servers", "dns.upstreams", List),
     field("dns_min_replicas coredns_replicas", "dns.replicas", Number).if_changed(),
-    only_default("kube_apiserver_ip", "it is the API's Service, always the service range's first address"),
+    custom("kube_apiserver_ip", "api.extraNames", |mapper| {
+        if let Some(address) = mapper.changed("kube_apiserver_ip").and_then(|address| mapper.convert(address, List)) {
+            mapper.extend("api.extraNames", &address);
+        }
+    })
+    .says("as in Kubespray, it goes into the certificate, and the API's Service keeps the service range's first address"),
     no_effect("kube_network_prefix", "the pod range's own prefix counts"),
     noted("resolvconf_mode", "a host's own DNS never depends on the cluster"),
-    noted(
-        "enable_nodelocaldns enable_dns_autoscaler",
-        "Keelson runs neither NodeLocal DNS nor the DNS autoscaler, though Kubespray ships both switched on",
-    ),
-    refused("enable_nodelocaldns_secondary enable_coredns_k8s_external", ""),
-    only_default("nodelocaldns_external_zones coredns_external_zones", "CoreDNS has one set of upstreams, in `upstream_dns_servers`"),
-    no_effect(
-        "nodelocaldns_* dnsautoscaler_* dns_autoscaler_* dns_*_per_replica dns_prevent_single_point_failure kubedns* dnsmasq* \
-         coredns_k8s_external_zone skydns_server_secondary",
-        "they belong to DNS programs that Keelson does not run",
-    ),
     custom("kube_proxy_mode kube_proxy_remove", "kubeProxy.mode", |mapper| {
         if let Some(mode) = mapper.get_or_default("kube_proxy_mode") {
             let removed = mapper.is_on("kube_proxy_remove");
@@ -111,11 +105,14 @@ fn network_plugin(mapper: &mut Mapper) {
     };
     match plugin.text().as_str() {
         "cni" | "none" => mapper.set("network.plugin", &plugin.with("none")),
-        "cilium" | "weave" | "kube-ovn" | "kube-router" | "macvlan" | "custom_cni" | "cloud" | "contiv"
-        | "ovn4nfv" => {
+        "contiv" => mapper.refuse(
+            &plugin,
+            "Contiv is archived, and does not run on today's Kubernetes; choose calico or cilium",
+        ),
+        "kube-ovn" | "kube-router" | "macvlan" | "custom_cni" | "cloud" | "ovn4nfv" => {
             mapper.refuse(
                 &plugin,
-                "choose calico or flannel, or install it yourself after --set network.plugin=none",
+                "choose calico, cilium or flannel, or declare it under `addons` after --set network.plugin=none",
             );
         }
         _ => mapper.set("network.plugin", &plugin),
@@ -138,11 +135,15 @@ fn ranges(mapper: &mut Mapper) {
     }
 }
 
-fn dns(mapper: &mut Mapper) {
-    // The default follows the service range, also one from --set, so it is worked out here.
-    let range = [mapper.overrides, &mapper.draft.value]
+/// The first service range, also one from --set, which the DNS addresses follow.
+pub(super) fn service_range(mapper: &Mapper) -> Option<keelson_spec::Cidr> {
+    [mapper.overrides, &mapper.draft.value]
         .iter()
-        .find_map(|spec| spec["network"]["serviceCidrs"][0].as_str()?.parse::<keelson_spec::Cidr>().ok());
+        .find_map(|spec| spec["network"]["serviceCidrs"][0].as_str()?.parse().ok())
+}
+
+fn dns(mapper: &mut Mapper) {
+    let range = service_range(mapper);
     let address = mapper.changed("skydns_server").map(|address| (address.text(), Some(address.place)));
     if let Some((address, place)) = address.or(range.map(|range| (range.nth(3).to_string(), None))) {
         mapper.draft.set("dns.address", address, place);
@@ -152,7 +153,7 @@ fn dns(mapper: &mut Mapper) {
     }
     let Some(mode) = mapper.get("dns_mode") else { return };
     match mode.text().as_str() {
-        "coredns" => {}
+        "coredns" | "coredns_dual" => {}
         "kubedns" | "dnsmasq_kubedns" => {
             mapper.note(&mode, "kube-dns is retired, so the cluster gets CoreDNS")
         }
@@ -161,6 +162,6 @@ fn dns(mapper: &mut Mapper) {
             let servers = mapper.get_as("manual_dns_server", List).filter(|_| mode.value == "manual");
             mapper.set("kubelet.config.clusterDNS", &servers.unwrap_or(mode.with(serde_json::json!([]))));
         }
-        _ => mapper.refuse(&mode, "choose coredns, manual or none"),
+        _ => mapper.refuse(&mode, "choose coredns, coredns_dual, manual or none"),
     }
 }

@@ -4,7 +4,9 @@ use keelson_pki::{Authority, Identity, Usage};
 use keelson_spec::{Flags, Host, Role};
 use serde_json::json;
 
-use super::{API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, etcd, feature_gates, tool_link};
+use super::{
+    API_SERVER, CONTROLLER_MANAGER, ETCD, SCHEDULER, cloud_provider, etcd, feature_gates, security, tool_link,
+};
 use crate::record::joined;
 use crate::unit::{CommandLine, Unit};
 use crate::wanted::yaml;
@@ -55,9 +57,15 @@ fn api_names(cluster: &Cluster, host: &Host) -> Vec<String> {
 
 fn encryption_config(cluster: &Cluster) -> File {
     let keys = cluster.keyring.encryption_keys.iter();
-    let providers =
-        keys.map(|key| json!({&key.provider: {"keys": [{"name": key.name, "secret": key.secret}]}}));
-    let providers: Vec<_> = providers.chain([json!({"identity": {}})]).collect();
+    let providers = keys.map(|key| match key.provider.as_str() {
+        // An adopted cluster may store its Secrets as they are.
+        "identity" => json!({"identity": {}}),
+        cipher => json!({cipher: {"keys": [{"name": key.name, "secret": key.secret}]}}),
+    });
+    let mut providers: Vec<_> = providers.collect();
+    if providers.iter().all(|provider| provider.get("identity").is_none()) {
+        providers.push(json!({"identity": {}}));
+    }
     let config = json!({
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
@@ -102,8 +110,6 @@ fn api_server(cluster: &Cluster, host: &Host, facts: &Facts) -> Service {
         true => etcd::local_url(spec),
         false => joined(cluster.etcd_hosts.iter().map(|member| etcd::client_url(spec, member))),
     };
-    let admission = settings.enable_admission_plugins.iter().map(|plugin| plugin.as_str());
-    let admission: std::collections::BTreeSet<_> = admission.chain(["NodeRestriction"]).collect();
 
     let mut command = CommandLine::new(program.program("kube-apiserver"))
         .flag(
@@ -115,9 +121,6 @@ fn api_server(cluster: &Cluster, host: &Host, facts: &Facts) -> Service {
         .flag("secure-port", spec.api.port)
         .flag("etcd-servers", etcd_servers)
         .flag("allow-privileged", true)
-        .flag("authorization-mode", "Node,RBAC")
-        .flag("enable-admission-plugins", joined(admission))
-        .flag_if_set("disable-admission-plugins", joined(&settings.disable_admission_plugins))
         .flag_if_set("feature-gates", feature_gates(cluster))
         .flag("kubelet-certificate-authority", paths::CLUSTER_CA)
         .flag("kubelet-preferred-address-types", "InternalIP")
@@ -137,6 +140,7 @@ fn api_server(cluster: &Cluster, host: &Host, facts: &Facts) -> Service {
         command = command.flag(key_flag, certificate.key_path().unwrap_or_default());
         files.push((certificate_flag, certificate));
     }
+    let command = security::configure_api(spec, command, &mut files);
     let command = files.iter().fold(command, |command, (flag, file)| command.flag(flag, &file.path));
     let unit = Unit::daemon(API_SERVER, "Kubernetes API server", &command.extra(&settings.extra_args))
         .unit("After", ETCD);
@@ -165,7 +169,9 @@ fn controller_manager(cluster: &Cluster, facts: &Facts) -> Service {
             .flag("use-service-account-credentials", true)
             // Each controller asks for its account and token at the start, which the default of 20 drags out.
             .flag("kube-api-qps", 100)
-            .flag("kube-api-burst", 200);
+            .flag("kube-api-burst", 200)
+            .flag_if_set("cloud-provider", cloud_provider(spec))
+            .flag_if_set("terminated-pod-gc-threshold", joined(security::is_cis(spec).then_some(1000)));
         spec.network.node_ranges().iter().fold(command, |command, range| {
             let flag = if range.is_ipv4() { "node-cidr-mask-size-ipv4" } else { "node-cidr-mask-size-ipv6" };
             command.flag(flag, spec.network.node_prefix_in(range))
@@ -200,7 +206,7 @@ fn controller(
         .flag("bind-address", "127.0.0.1")
         .flag("profiling", false)
         .flag_if_set("feature-gates", feature_gates(cluster));
-    let command = own_flags(command).extra(extra);
+    let command = own_flags(security::with_tls(cluster.spec, command)).extra(extra);
     let probe = Probe {
         port: command.port("secure-port", port),
         path: "/healthz",

@@ -4,7 +4,7 @@ use keelson_pki::{Authority, Identity, Usage};
 use keelson_spec::{Host, Swap};
 use serde_json::json;
 
-use super::{API_SERVER, BALANCER, CONTAINERD, KUBELET, SYSTEM, dns};
+use super::{API_SERVER, BALANCER, CONTAINERD, KUBELET, SYSTEM, cloud_provider, dns, security};
 use crate::record::joined;
 use crate::unit::{CommandLine, Unit};
 use crate::wanted::merge;
@@ -50,7 +50,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         },
         "authorization": {"mode": "Webhook"},
         "cgroupDriver": "systemd",
-        "clusterDNS": [spec.dns_address()],
+        "clusterDNS": dns::for_pods(spec),
         "clusterDomain": spec.dns.domain,
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "failSwapOn": spec.system.swap == Swap::Disable,
@@ -63,10 +63,12 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     if !spec.kubernetes.feature_gates.is_empty() {
         config["featureGates"] = json!(spec.kubernetes.feature_gates);
     }
+    security::configure_kubelet(spec, &mut config);
     let mut command = CommandLine::new(program.program("kubelet"))
         .flag("config", "/var/lib/kubelet/config.yaml")
         .flag("kubeconfig", &kubeconfig.path)
         .flag("hostname-override", &host.name)
+        .flag_if_set("cloud-provider", cloud_provider(spec))
         .flag("node-ip", joined(node_addresses(cluster, host)));
     for settings in [&spec.kubelet, &host.kubelet] {
         if let Some(most) = settings.max_pods {

@@ -7,19 +7,21 @@ pub mod control_plane;
 pub mod dns;
 pub mod etcd;
 mod kubelet;
+mod node_dns;
 mod proxy;
 mod registries;
 mod renewal;
 mod runtime;
+mod security;
 pub mod system;
 
 use keelson_problem::Problems;
-use keelson_spec::{Host, Role};
+use keelson_spec::{CloudProvider, Host, Role, Spec};
 
 pub use kubelet::node_addresses;
 
 use crate::objects::Group;
-use crate::{Cluster, Facts, File, Wanted, network};
+use crate::{Cluster, Facts, File, Wanted, addons, network};
 
 pub const SYSTEM: &str = "keelson-system.service";
 pub const ETCD: &str = "etcd.service";
@@ -51,10 +53,15 @@ pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
         network::add(cluster, host, facts, &mut wanted);
         runtime::add(cluster, host, facts, &mut wanted);
         dns::add(cluster, &mut wanted);
+        node_dns::add(cluster.spec, &mut wanted);
+        addons::add(cluster, &mut wanted);
         kubelet::add(cluster, host, facts, &mut wanted);
         proxy::add(cluster, host, facts, &mut wanted);
     }
     system::distribution::adapt(facts, &mut wanted);
+    if security::is_cis(cluster.spec) {
+        security::close_files(&mut wanted);
+    }
     wanted.services.sort_by_key(|service| service.tier);
     wanted
 }
@@ -64,7 +71,9 @@ pub fn groups(cluster: &Cluster) -> Result<Vec<Group>, Problems> {
     groups.extend(api_address::group(cluster.spec));
     groups.extend(network::groups(cluster)?);
     groups.extend(dns::group(cluster));
+    groups.extend(node_dns::group(cluster));
     groups.extend(access::from_spec(cluster.spec));
+    addons::join(cluster, &mut groups)?;
     Ok(groups)
 }
 
@@ -77,4 +86,8 @@ fn feature_gates(cluster: &Cluster) -> String {
     crate::record::joined(
         cluster.spec.kubernetes.feature_gates.iter().map(|(gate, on)| format!("{gate}={on}")),
     )
+}
+
+fn cloud_provider(spec: &Spec) -> String {
+    if spec.kubernetes.cloud_provider == CloudProvider::External { "external".into() } else { String::new() }
 }

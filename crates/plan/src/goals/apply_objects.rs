@@ -12,6 +12,7 @@ struct Pending {
     /// None if the API holds the group as wanted.
     step: Option<Step>,
     is_early: bool,
+    follows_others: bool,
     /// Each workload's path, and whether it is rolled out now.
     workloads: Vec<(String, bool)>,
 }
@@ -65,10 +66,13 @@ impl Objects {
         };
         let excused = cluster.api().map_or(0, |api| api.nodes.iter().filter(is_down).count());
         let nodes_added = builder.plan.join(builder.node_edits.clone());
-        let mut awaited = Vec::new();
+        let (mut awaited, mut applies) = (Vec::new(), Vec::new());
         for (group, early) in self.groups.into_inner() {
-            let late = group.step.map(|step| builder.plan.add(step.needing(previous).needing(builder.core)));
+            let others = awaited.iter().chain(&applies).copied().filter(|_| group.follows_others);
+            let late = group.step.map(|step| step.needing(previous).needing(builder.core).needing(others));
+            let late = late.map(|step| builder.plan.add(step));
             let applied = early.or(late);
+            applies.extend(applied);
             let lagging = group
                 .workloads
                 .into_iter()
@@ -95,7 +99,7 @@ fn compare(api: &ApiState, group: Group, applied: &[&str], prune: Vec<String>) -
     let (mut changed, mut edits, mut workloads) = (Vec::new(), Vec::new(), Vec::new());
     for (object, path) in group.objects.iter().zip(&paths) {
         let (object, live) = (objects::stamped(object), api.objects.get(path));
-        if objects::is_workload(&object) {
+        if objects::is_workload(&object) && group.is_awaited {
             workloads.push((path.clone(), live.is_some_and(|live| objects::rollout_lag(live, 0).is_none())));
         }
         if let Some(edit) = objects::edit(path, &object, live) {
@@ -117,5 +121,10 @@ fn compare(api: &ApiState, group: Group, applied: &[&str], prune: Vec<String>) -
             ..Step::new(title, Action::Apply { group: group.name, objects: changed, prune, paths })
         }
     });
-    Pending { step, is_early, workloads }
+    Pending {
+        step,
+        is_early: is_early && !group.follows_others,
+        follows_others: group.follows_others,
+        workloads,
+    }
 }

@@ -15,7 +15,7 @@ use keelson_spec::{Encapsulation, FlannelBackend, Host, Plugin, Spec};
 use serde_json::json;
 
 pub use leftovers::purge;
-pub use release::{Release, Workloads};
+pub use release::{Release, Workloads, containers};
 pub use routed::Routes;
 
 use crate::objects::Group;

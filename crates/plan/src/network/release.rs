@@ -46,6 +46,14 @@ impl Workloads {
 
     fn add_objects(&mut self, cluster: &Cluster, release: Release, mut objects: Vec<Value>) -> Result<()> {
         patch::apply(&mut objects, &release.patches)?;
+        self.take_up(cluster, &mut objects)?;
+        objects.extend(release.additions);
+        self.groups.push(Group { replaces: release.replaces, ..Group::new(release.name, objects) });
+        Ok(())
+    }
+
+    /// Notes the objects' images, names them as the user's overrides say, and drops what the API sets.
+    pub(crate) fn take_up(&mut self, cluster: &Cluster, objects: &mut [Value]) -> Result<()> {
         for reference in objects.iter_mut().flat_map(image_references) {
             let name = reference.as_str().filter(|name| name.parse::<ImageName>().is_ok());
             let image =
@@ -55,13 +63,11 @@ impl Workloads {
                 self.images.push(image);
             }
         }
-        for object in &mut objects {
+        for object in objects {
             // Generated definitions carry these, and the API sets them by itself.
             object.as_object_mut().and_then(|fields| fields.shift_remove("status"));
             object["metadata"].as_object_mut().and_then(|fields| fields.shift_remove("creationTimestamp"));
         }
-        objects.extend(release.additions);
-        self.groups.push(Group { replaces: release.replaces, ..Group::new(release.name, objects) });
         Ok(())
     }
 
@@ -81,11 +87,17 @@ impl Workloads {
     }
 }
 
-fn image_references(object: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let pod = object.pointer_mut("/spec/template/spec").and_then(Value::as_object_mut).into_iter().flatten();
+pub fn containers(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let pod = match object["kind"].as_str() {
+        Some("Pod") => "/spec",
+        Some("CronJob") => "/spec/jobTemplate/spec/template/spec",
+        _ => "/spec/template/spec",
+    };
+    let pod = object.pointer_mut(pod).and_then(Value::as_object_mut).into_iter().flatten();
     let lists = pod.filter(|(field, _)| matches!(field.as_str(), "containers" | "initContainers"));
-    lists
-        .filter_map(|(_, list)| list.as_array_mut())
-        .flatten()
-        .filter_map(|container| container.get_mut("image"))
+    lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter(|container| container.is_object())
+}
+
+fn image_references(object: &mut Value) -> impl Iterator<Item = &mut Value> {
+    containers(object).filter_map(|container| container.get_mut("image"))
 }

@@ -1,6 +1,7 @@
 //! Mirantis MCP's parameters as a spec.
 
 mod access;
+mod addons;
 mod api;
 mod audit;
 mod components;
@@ -44,6 +45,7 @@ impl Model {
         components::map(&mut mapper);
         flags::map(&mut mapper);
         access::map(&mut mapper);
+        addons::map(&mut mapper);
         audit::check(&mut mapper);
         Ok(mapper.finish())
     }

@@ -38,6 +38,21 @@ pub const RULES: &[(&str, Rule)] = &[
     // It serves only ExternalDNS and federation, which have rules of their own.
     ("kubernetes:common:addons:coredns:etcd", Inert),
     ("kubernetes:common:addons:calico_policy", Read),
+    ("kubernetes:common:addons:metallb|ingress-nginx:enabled", Read),
+    ("kubernetes:common:addons:metallb|ingress-nginx:*image", RELEASES),
+    ("kubernetes:common:addons:metallb:protocol|addresses|peers", Read),
+    (
+        "kubernetes:common:addons:ingress-nginx:controller_replicas",
+        Replaced("ingress-nginx's replicas", "one on every worker"),
+    ),
+    (
+        "kubernetes:common:addons:prometheus|alertmanager|telegraf",
+        Refused("StackLight's images are retired; declare Prometheus's chart under `addons`"),
+    ),
+    (
+        "kubernetes:common:addons:fluentd",
+        Refused("StackLight's images are retired; declare Fluent Bit's chart under `addons`"),
+    ),
     ("kubernetes:common:addons:netchecker", Replaced("netchecker", "`keelson check`")),
     ("kubernetes:common:addons:helm", Replaced("Tiller", "Helm 3, which needs no server")),
     (

@@ -79,6 +79,10 @@ pub enum Plugin {
     Flannel,
     /// Flannel's network with Calico's network policy.
     Canal,
+    /// Its settings are those of the add-on `cilium`.
+    Cilium,
+    /// Its settings are those of the add-on `weave`.
+    Weave,
     /// A bridge on each node and a static route to every other, for hosts on one segment.
     Routed,
     /// The user installs a plugin afterwards.

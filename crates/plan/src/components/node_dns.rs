@@ -1,0 +1,78 @@
+//! A DNS cache on every node: CoreDNS again, on an address that each host holds for itself.
+
+use keelson_spec::Spec;
+use serde_json::json;
+
+use super::dns::{self, NAMESPACE};
+use crate::objects::{Group, object};
+use crate::unit::{CommandLine, Unit};
+use crate::{Cluster, Service, Tier, Wanted};
+
+const NAME: &str = "node-dns";
+
+pub fn add(spec: &Spec, wanted: &mut Wanted) {
+    let local = &spec.dns.node_local;
+    if local.enabled {
+        let address = ipnet::IpNet::from(local.address).to_string();
+        let ip = |verb| CommandLine::new("ip").words(["address", verb, &address, "dev", "lo"]);
+        let unit = Unit::setup("keelson-node-dns.service", "Address of the node's DNS cache", &ip("replace"));
+        wanted.services.push(Service::harmless(unit.exec("ExecStop", &ip("delete")), Tier::Host));
+    }
+}
+
+fn corefile(cluster: &Cluster) -> String {
+    let (spec, local) = (cluster.spec, &cluster.spec.dns.node_local);
+    let socket = |port: keelson_spec::Port| std::net::SocketAddr::new(local.address, port.0);
+    let common =
+        format!("    errors\n    bind {}\n    prometheus {}\n", local.address, socket(local.metrics_port));
+    let servers = Vec::from_iter(dns::service_addresses(spec).map(|address| address.to_string())).join(" ");
+    // TCP spares the cluster's servers the lost packets of UDP through address translation.
+    format!(
+        "{}:53 in-addr.arpa:53 ip6.arpa:53 {{
+{common}    health {}
+    reload
+    cache {{
+        success 9984 30
+        denial 9984 5
+    }}
+    forward . {servers} {{
+        force_tcp
+    }}
+}}
+{}.:53 {{
+{common}    cache 30
+{}}}
+",
+        spec.dns.domain,
+        socket(local.health_port),
+        dns::zones(spec, &common),
+        dns::forwarding(cluster),
+    )
+}
+
+pub fn group(cluster: &Cluster) -> Option<Group> {
+    let local = Some(&cluster.spec.dns.node_local).filter(|local| local.enabled)?;
+    let labels = json!({"k8s-app": NAME});
+    let health = json!({"host": local.address, "path": "/health", "port": local.health_port});
+    let mut container = dns::container(cluster);
+    container["livenessProbe"]["httpGet"] = health.clone();
+    container["readinessProbe"]["httpGet"] = health;
+    let pod = json!({
+        "priorityClassName": "system-node-critical",
+        "automountServiceAccountToken": false,
+        "hostNetwork": true,
+        "dnsPolicy": "Default",
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [container],
+        "volumes": [{"name": "config", "configMap": {"name": NAME}}],
+    });
+    let body = json!({"spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}});
+    let objects = vec![
+        object("v1", "ConfigMap", NAME, NAMESPACE, json!({"data": {"Corefile": corefile(cluster)}})),
+        object("apps/v1", "DaemonSet", NAME, NAMESPACE, body),
+    ];
+    Some(Group { replaces: vec![KUBESPRAYS], ..Group::new(NAME, objects) })
+}
+
+/// Kubespray's cache, which holds the same address and port.
+const KUBESPRAYS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/nodelocaldns";

@@ -1,0 +1,277 @@
+//! Add-ons: manifests and Helm charts that the cluster runs, built in or the user's own.
+
+mod recipe;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use keelson_problem::Problem;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+pub use recipe::{AddonFile, Recipe, built_in_addons};
+
+use crate::checks::Checks;
+use crate::values::written_as_text;
+use crate::{
+    Flags, HIDDEN, ImageName, Name, Overrides, PodLevel, ProxyMode, Secret, Sha256, Spec, Text, Version,
+    Word, section,
+};
+
+section! {
+    /// With no `manifest` or `chart`, a built-in add-on's name brings its own.
+    pub struct Addon {
+        pub enabled: bool = true,
+        /// Another release of a built-in add-on.
+        pub version: Option<Version>,
+        /// The address or path of a file of Kubernetes objects.
+        pub manifest: Option<Source>,
+        /// The address of a Helm chart's archive, or the path of one or of a chart's folder.
+        pub chart: Option<Source>,
+        /// Of what is at that address.
+        pub sha256: Option<Sha256>,
+        /// For objects that state none. It is created if need be, and never deleted.
+        pub namespace: Option<Name>,
+        /// The Pod Security level to enforce in that namespace.
+        pub pod_security: Option<PodLevel>,
+        /// The chart's values, over those of `valuesFiles`.
+        pub values: Overrides,
+        pub values_files: Vec<PathBuf>,
+        /// More objects. One takes the place of the manifest's with the same kind and name.
+        #[serde(serialize_with = "without_secrets", deserialize_with = "with_secrets")]
+        pub objects: Vec<Overrides>,
+        /// Parts of objects, each with its `kind` and `metadata.name`. Maps merge, and null removes.
+        #[serde(serialize_with = "without_secrets", deserialize_with = "with_secrets")]
+        pub patches: Vec<Overrides>,
+        /// Flags for the first container of a workload, by the workload's name.
+        pub extra_args: BTreeMap<Name, Flags>,
+        /// Objects to leave out, as `Kind/name`.
+        pub omit: Vec<Text>,
+        /// Images that no pod template names, such as those that an operator starts.
+        pub images: Vec<ImageName>,
+        /// Kinds with no namespace, where neither Kubernetes nor an add-on's definitions say so.
+        pub cluster_scoped: Vec<Word>,
+        /// Add-ons that must be ready before this one is applied.
+        pub after: Vec<Name>,
+        /// Whether `apply` waits for its workloads.
+        pub wait: bool = true,
+    }
+}
+
+fn secret_values(objects: &mut [Overrides]) -> impl Iterator<Item = &mut Value> {
+    let secrets = objects.iter_mut().filter(|object| object.get("kind").is_some_and(|kind| kind == "Secret"));
+    let maps = secrets.flatten().filter(|(field, _)| matches!(field.as_str(), "data" | "stringData"));
+    let values = maps.filter_map(|(_, map)| map.as_object_mut()).flat_map(|map| map.values_mut());
+    values.filter(|value| !value.is_null())
+}
+
+fn without_secrets<S: Serializer>(objects: &[Overrides], serializer: S) -> Result<S::Ok, S::Error> {
+    let mut objects = objects.to_vec();
+    secret_values(&mut objects).for_each(|value| *value = HIDDEN.into());
+    objects.serialize(serializer)
+}
+
+/// A Secret's values may be `{env: NAME}`, like any other secret of the spec.
+fn with_secrets<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Overrides>, D::Error> {
+    let mut objects = Vec::deserialize(deserializer)?;
+    for value in secret_values(&mut objects).filter(|value| value.is_object()) {
+        *value = Secret::deserialize(&*value).map_err(D::Error::custom)?.expose().into();
+    }
+    Ok(objects)
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Source {
+    Web(String),
+    Local(PathBuf),
+}
+
+impl FromStr for Source {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once("://") {
+            None if !text.is_empty() => Ok(Self::Local(text.into())),
+            Some(("oci", _)) => {
+                Err("charts in a registry are not read; give the file that `helm pull` saves".into())
+            }
+            _ => match url::Url::parse(text) {
+                Ok(url) if !url.username().is_empty() => Err("put the login in `artifacts.logins`".into()),
+                Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self::Web(text.into())),
+                _ => Err("expected a path, or an address that starts with http:// or https://".into()),
+            },
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Web(url) => url.fmt(f),
+            Self::Local(path) => path.display().fmt(f),
+        }
+    }
+}
+
+written_as_text!(Source, {"type": "string"});
+
+impl Spec {
+    /// The add-ons that are on, each after those that it needs, with a network plugin first.
+    pub fn recipes(&self) -> Vec<Recipe> {
+        let plugin = self.plugin_addon().map(|name| {
+            let settings = self.addons.get(&name).cloned().unwrap_or_default();
+            Recipe::new(&name, &settings)
+        });
+        let others = self.addons.iter().filter(|(name, addon)| {
+            addon.enabled && plugin.as_ref().is_none_or(|plugin| plugin.name != **name)
+        });
+        let mut waiting: Vec<_> = others.map(|(name, addon)| Recipe::new(name, addon)).collect();
+        let mut ordered = Vec::from_iter(plugin);
+        while !waiting.is_empty() {
+            let is_free =
+                |recipe: &Recipe| waiting.iter().all(|other| !recipe.settings.after.contains(&other.name));
+            // A ring has no free member. Validation reports it.
+            let next = waiting.iter().position(is_free).unwrap_or(0);
+            ordered.push(waiting.remove(next));
+        }
+        ordered
+    }
+
+    /// The add-on that is the network plugin, if it is one.
+    fn plugin_addon(&self) -> Option<Name> {
+        let plugin = self.network.plugin.to_string();
+        recipe::PLUGINS.contains(&plugin.as_str()).then(|| Name::known(&plugin))
+    }
+}
+
+pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
+    let plugin = spec.plugin_addon();
+    for (name, addon) in &spec.addons {
+        let (field, is_plugin) = (format!("addons.{name}"), plugin.as_ref() == Some(name));
+        if is_plugin && !addon.enabled {
+            checks.fail(&field, format!("{name} is the network plugin"), "remove `enabled: false`");
+        } else if addon.enabled
+            && !is_plugin
+            && recipe::PLUGINS.contains(&name.as_str())
+            && addon.source().is_none()
+        {
+            checks.fail(
+                &field,
+                format!("{name} is a network plugin"),
+                format!("set `network.plugin` to {name}"),
+            );
+        }
+    }
+    match plugin.as_ref().map(Name::as_str) {
+        Some("weave") if spec.network.has_ipv6() => {
+            checks.fail("network.plugin", "Weave carries IPv4 only", "remove the IPv6 ranges");
+        }
+        Some("cilium") if spec.network.mtu.is_some() => {
+            let hint = "give the hosts' MTU in `addons.cilium.values.MTU`";
+            checks.fail("network.mtu", "Cilium works out the pods' MTU by itself", hint);
+        }
+        _ => {}
+    }
+    let recipes = spec.recipes();
+    let mut objects = recipes.iter().flat_map(|recipe| &recipe.settings.objects);
+    if spec.kube_proxy.mode == ProxyMode::Ipvs
+        && !spec.kube_proxy.config.get("ipvs").is_some_and(|ipvs| ipvs["strictARP"] == true)
+        && !spec.kube_proxy.extra_args.contains_key("ipvs-strict-arp")
+        && objects.any(|object| object.get("kind").is_some_and(|kind| kind == "L2Advertisement"))
+    {
+        let hint =
+            "set `kubeProxy.config.ipvs.strictARP`, which is Kubespray's `kube_proxy_strict_arp`, to true";
+        checks.fail("addons.metallb", "with IPVS, every node would answer for MetalLB's addresses", hint);
+    }
+    for (index, recipe) in recipes.iter().enumerate() {
+        let (name, field) = (&recipe.name, format!("addons.{}.after", recipe.name));
+        for needed in &recipe.settings.after {
+            match recipes.iter().position(|other| other.name == *needed) {
+                Some(place) if place < index => {}
+                Some(_) => checks.fail(
+                    &field,
+                    format!("{name} and {needed} wait for each other"),
+                    "remove one `after`",
+                ),
+                None => checks.fail(
+                    &field,
+                    format!("{name} waits for {needed}, which is not on"),
+                    "add it, or remove the `after`",
+                ),
+            }
+        }
+        if let Some(addon) = spec.addons.get(name) {
+            check_one(recipe, addon, checks);
+        }
+    }
+}
+
+impl Addon {
+    fn source(&self) -> Option<&Source> {
+        self.manifest.as_ref().or(self.chart.as_ref())
+    }
+}
+
+fn check_one(recipe: &Recipe, addon: &Addon, checks: &mut Checks) {
+    let name = &recipe.name;
+    // A field that could not be read is left out, which must not make more errors.
+    if checks.problems.0.iter().any(|problem| problem.message.starts_with(&format!("`addons.{name}."))) {
+        return;
+    }
+    if addon.source().is_none() && addon.objects.is_empty() && recipe.version.is_none() {
+        let hint = format!(
+            "give it a `manifest` or `chart`, or choose from {}",
+            Vec::from_iter(built_in_addons()).join(", ")
+        );
+        let problem = Problem::new(format!("there is no built-in add-on called {name}")).hint(hint);
+        return checks.report(&format!("addons.{name}"), problem.suggest(name, built_in_addons()));
+    }
+    let mut fail = |field: &str, fault: &str, hint: &str| {
+        checks.fail(&format!("addons.{name}.{field}"), format!("the add-on {name} {fault}"), hint);
+    };
+    if name.contains('.') || name.len() > 53 {
+        fail("enabled", "cannot have that name", "use at most 53 letters, digits and `-`");
+    }
+    if addon.manifest.is_some() && addon.chart.is_some() {
+        fail("chart", "has both a manifest and a chart", "make it two add-ons");
+    }
+    match (addon.source(), &addon.sha256) {
+        (Some(Source::Web(_)), None) => fail("sha256", "is not pinned", "add the `sha256` of its download"),
+        (_, Some(_)) if recipe.files.len() != 1 => fail("sha256", "is not one download", "remove `sha256`"),
+        _ => {}
+    }
+    if addon.version.is_some() && recipe.version.is_none() {
+        fail("version", "is not built in, so its address decides its version", "remove `version`");
+    }
+    let has_values = !addon.values.is_empty() || !addon.values_files.is_empty();
+    if has_values && !recipe.is_chart {
+        fail("values", "is not a chart, so it takes no values", "use `patches`, `extraArgs` or `objects`");
+    }
+    if recipe.is_fixed && recipe.settings.namespace != recipe.home {
+        fail("namespace", "cannot move to another namespace", "remove `namespace`");
+    }
+    if addon.pod_security.is_some() && recipe.settings.namespace.is_none() {
+        fail("podSecurity", "has no namespace to set the level of", "add `namespace`");
+    }
+    let has = |object: &Overrides, field: &str| object.get(field).is_some_and(Value::is_string);
+    for (list, objects) in [("objects", &addon.objects), ("patches", &addon.patches)] {
+        for (index, object) in objects.iter().enumerate() {
+            let is_named = object.get("metadata").is_some_and(|metadata| metadata["name"].is_string());
+            if !is_named || !has(object, "kind") || (list == "objects" && !has(object, "apiVersion")) {
+                let hint =
+                    "an object needs `apiVersion`, `kind` and `metadata.name`, and a patch the last two";
+                fail(
+                    &format!("{list}.{index}"),
+                    &format!("does not say what item {} of `{list}` is", index + 1),
+                    hint,
+                );
+            }
+        }
+    }
+    for entry in addon.omit.iter().filter(|entry| !entry.contains('/')) {
+        fail("omit", &format!("cannot omit {entry}"), "write it as Kind/name");
+    }
+}
