@@ -136,6 +136,12 @@ impl Operator {
     }
 
     pub async fn plan(&mut self, goal: &Goal) -> Result<Plan> {
+        self.observe(goal, &[]).await?;
+        Ok(keelson_plan::plan(self.inputs(goal))?)
+    }
+
+    /// Reads what planning needs beyond the hosts' facts, and the objects at `more_paths`.
+    pub async fn observe(&mut self, goal: &Goal, more_paths: &[&str]) -> Result<()> {
         let mut paths = Vec::new();
         if matches!(goal, Goal::Converge | Goal::Renew | Goal::Restore { .. }) {
             self.sources.fetch_manifests(&self.spec).await?;
@@ -150,9 +156,10 @@ impl Operator {
             self.sources.store.pin_all(&mut self.sources.catalogue, needs).await?;
         }
         if !matches!(goal, Goal::Reset) {
+            paths.extend(more_paths.iter().map(ToString::to_string));
             self.run.observe_cluster(&self.spec, &mut self.observed, &paths).await?;
         }
-        Ok(keelson_plan::plan(self.inputs(goal))?)
+        Ok(())
     }
 
     /// Plans, asks and runs, and again for as long as a plan has a sequel. Returns whether anything changed.
@@ -177,7 +184,7 @@ impl Operator {
         bail!("the API does not stay up\n  hint: `keelson status` shows which hosts are unwell")
     }
 
-    async fn confirm(&self, goal: &Goal, options: &Changing) -> Result<()> {
+    pub async fn confirm(&self, goal: &Goal, options: &Changing) -> Result<()> {
         if options.yes {
             return Ok(());
         }
@@ -199,7 +206,7 @@ impl Operator {
             .into())
     }
 
-    async fn execute(&self, plan: &Plan, options: &Changing) -> Result<()> {
+    pub async fn execute(&self, plan: &Plan, options: &Changing) -> Result<()> {
         if plan.steps.is_empty() {
             return Ok(());
         }

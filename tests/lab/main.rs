@@ -1,6 +1,7 @@
 //! Tests on real labs, one at a time. They need root.
 
 mod addons;
+mod adopt;
 mod artifacts;
 mod harness;
 mod install;

@@ -62,6 +62,7 @@ impl Run {
             Action::Apply { group, objects, prune, paths } => {
                 api.apply_group(group, objects, prune, paths).await
             }
+            Action::Patch { path, patch } => api.merge(path, patch).await?.ok().map(drop),
             Action::AwaitWorkload { path, excused } => api.await_workload(path, *excused).await,
             Action::ReleaseLease { lease, unit, holder_prefix } => {
                 api.release_lease(lease, holder_prefix, self.start_time(host(), unit)).await

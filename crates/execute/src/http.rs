@@ -78,10 +78,10 @@ impl Http {
         path: &str,
     ) -> Result<RequestBuilder> {
         let scheme = if service.tls == Tls::None { "http" } else { "https" };
-        Ok(self
-            .client(host, service)
-            .await?
-            .request(method, format!("{scheme}://{}{path}", loopback(service.port))))
+        // The tunnel ignores the name. kubeadm's API servers have no certificate for the loopback address.
+        let name = if service.is_api() { "kubernetes" } else { "127.0.0.1" };
+        let url = format!("{scheme}://{name}:{}{path}", service.port);
+        Ok(self.client(host, service).await?.request(method, url))
     }
 
     pub async fn probe(&self, host: &Name, probe: Probe) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Observes hosts and runs a plan's steps over SSH.
 
 mod actions;
+mod adopt;
 mod api;
 pub mod backup;
 pub mod check;

@@ -164,7 +164,8 @@ impl Run {
     ) -> Result<()> {
         let running = |unit: &str| {
             let hosts = observed.hosts.iter().filter(|(_, facts)| {
-                facts.is_active(unit) && facts.managed.contains(&keelson_plan::paths::unit(unit))
+                (facts.is_active(unit) && facts.managed.contains(&keelson_plan::paths::unit(unit)))
+                    || facts.foreign.as_ref().is_some_and(|foreign| foreign.runs(unit))
             });
             hosts.map(|(name, _)| name.clone()).collect::<Vec<_>>()
         };

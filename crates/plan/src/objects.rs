@@ -10,7 +10,7 @@ use crate::{ApiState, Edit, EditKind};
 /// A ConfigMap that lists, group by group, the paths of the objects that Keelson applied.
 pub const LEDGER: &str = "/api/v1/namespaces/kube-system/configmaps/keelson";
 /// Changes when a field is no longer wanted, which comparing the wanted ones cannot show.
-const DIGEST: &str = "keelson/digest";
+pub(crate) const DIGEST: &str = "keelson/digest";
 /// Deleting these would delete what users keep in them.
 const NEVER_PRUNED: [&str; 4] =
     ["customresourcedefinitions", "namespaces", "persistentvolumes", "persistentvolumeclaims"];

@@ -79,6 +79,9 @@ pub struct Facts {
 
     pub etcd_is_healthy: bool,
     pub api_is_healthy: bool,
+
+    /// What another installer runs here. Only adoption looks for it.
+    pub foreign: Option<crate::adopt::Foreign>,
 }
 
 impl Facts {

@@ -182,6 +182,11 @@ pub enum Action {
         prune: Vec<String>,
         paths: Vec<String>,
     },
+    /// Sends a merge patch to an object that exists.
+    Patch {
+        path: String,
+        patch: Value,
+    },
     /// Waits for a Deployment or DaemonSet, of whose pods `excused` may be missing.
     AwaitWorkload {
         path: String,

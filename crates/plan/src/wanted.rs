@@ -138,6 +138,10 @@ impl Probe {
         Self { port: spec.api.port.0, path: "/readyz", tls: Tls::Mutual(Authority::Cluster) }
     }
 
+    pub fn is_api(&self) -> bool {
+        self.path == "/readyz" && self.tls == Tls::Mutual(Authority::Cluster)
+    }
+
     pub fn etcd(spec: &keelson_spec::Spec) -> Self {
         Self {
             port: spec.etcd.client_port.0,

@@ -51,6 +51,10 @@ fn sign_of_a_cluster(spec: &Spec, facts: &Facts) -> Option<String> {
 /// Every host must be blank or belong to the keyring's cluster.
 pub fn check(inputs: Inputs) -> Result<(), Problems> {
     let Inputs { spec, observed, keyring, goal, .. } = inputs;
+    if observed.hosts.values().any(|facts| facts.pending.contains(crate::adopt::UNFINISHED)) {
+        let problem = Problem::new("the adoption of this cluster is not finished");
+        return Err(problem.hint("run `keelson adopt` again").into());
+    }
     let mut problems = Problems::default();
     let keeper = observed.hosts.iter().find(|(_, facts)| {
         facts

@@ -1,5 +1,6 @@
 //! One module to each thing that the operator can ask for.
 
+pub mod adopt;
 mod apply_objects;
 pub mod converge;
 mod host_steps;

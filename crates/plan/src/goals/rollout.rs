@@ -69,7 +69,7 @@ pub fn in_batches<'a>(
 }
 
 /// Holds the host back until the others can do without it.
-fn gate(builder: &mut Builder, work: &mut Work) -> Result<(), Problem> {
+pub fn gate(builder: &mut Builder, work: &mut Work) -> Result<(), Problem> {
     let (cluster, host, facts) = (builder.cluster, work.changes.host, work.changes.facts);
     let others =
         |hosts: &[Name]| hosts.iter().filter(|name| **name != host.name).cloned().collect::<Vec<_>>();
@@ -109,7 +109,7 @@ fn gate(builder: &mut Builder, work: &mut Work) -> Result<(), Problem> {
 }
 
 /// One host's turn, from its drain to its return. Files change only now, so that a crash picks up nothing early.
-fn roll<'a>(builder: &mut Builder<'a, '_>, work: &mut Work<'a>) -> StepId {
+pub fn roll<'a>(builder: &mut Builder<'a, '_>, work: &mut Work<'a>) -> StepId {
     let cluster = builder.cluster;
     work.prerequisites.extend(work.staged.values().copied().chain(builder.core));
     work.is_rolling = true;

@@ -1,0 +1,147 @@
+//! One component's running settings against those that Keelson would give it, by the rules of `stock.txt`.
+
+use std::collections::BTreeSet;
+
+use keelson_spec::Name;
+use serde_json::Value;
+
+use super::findings::{Findings, quoted};
+use super::foreign::Values;
+
+const RULES: &str = include_str!("stock.txt");
+/// Nothing is lost while Keelson's list has every item of the running one.
+const LISTS: [&str; 4] = ["enable-admission-plugins", "feature-gates", "listen-client-urls", "clusterDNS"];
+
+pub struct Comparison<'a> {
+    /// Its section of the rules.
+    pub component: &'a str,
+    /// The field of the spec that takes its settings, or else a sentence on how to keep them.
+    pub field: &'a str,
+    pub live: Values,
+    pub wanted: Values,
+    /// The program's own, where it can be asked for them.
+    pub defaults: Values,
+}
+
+impl<'a> Comparison<'a> {
+    pub fn new(component: &'a str, field: &'a str, live: Values, wanted: Values) -> Self {
+        Self { component, field, live, wanted, defaults: Values::new() }
+    }
+
+    /// What follows the name in each rule of this kind for that setting.
+    fn rules(&self, kind: &str, name: &str) -> impl Iterator<Item = &'static str> {
+        let heading = format!("[{}]", self.component);
+        let section =
+            RULES.lines().skip_while(move |line| *line != heading).take_while(|line| !line.is_empty());
+        section.filter_map(move |line| {
+            let mut words = line.splitn(3, ' ');
+            (words.next() == Some(kind) && matches(words.next()?, name))
+                .then(|| words.next().unwrap_or_default())
+        })
+    }
+
+    /// The settings that Keelson would not keep as they are.
+    pub fn differences(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.live.iter().filter(|(name, value)| {
+            let is_kept = match self.wanted.get(*name) {
+                Some(wanted) if LISTS.contains(&name.as_str()) => items(value).is_subset(&items(wanted)),
+                Some(wanted) => is_same(value, wanted),
+                None => self.is_default(name, value),
+            };
+            !is_kept && !value.is_empty() && self.rules("own", name).next().is_none()
+        })
+    }
+
+    fn is_default(&self, name: &str, value: &str) -> bool {
+        self.defaults.get(name).is_some_and(|default| default == value)
+            || self.rules("default", name).any(|default| matches(default, value))
+    }
+
+    pub fn judge(&self, host: Option<&Name>, findings: &mut Findings) {
+        let program = self.component.trim_end_matches(" config");
+        for (name, value) in self.differences() {
+            let shown = |value| if is_secret(name, value) { keelson_spec::HIDDEN } else { value };
+            let wanted = self.wanted.get(name).map_or("unset", |wanted| shown(wanted));
+            let setting = if program == self.component { format!("--{name}") } else { name.clone() };
+            let difference = format!("{program}'s {setting} is {}, and would become {wanted}", shown(value));
+            let fixed = self.rules("fixed", name).next();
+            let is_stock = self.rules("stock", name).any(|stock| matches(stock, value));
+            if is_stock || (fixed.is_none() && self.is_default(name, value)) {
+                findings.change(host, difference);
+            } else if let Some(field) = fixed {
+                findings.refuse(host, difference, format!("the cluster depends on it; make `{field}` agree"));
+            } else {
+                let remedy = match self.field {
+                    remedy if remedy.contains(' ') => remedy.into(),
+                    "containerd.config" => "keep it in `containerd.config` or `artifacts.registries`".into(),
+                    field if value.contains(['[', '{']) || is_secret(name, value) => {
+                        format!("keep it in `{field}`")
+                    }
+                    field => format!("keep it with --set {}", quoted(&format!("{field}.{name}={value}"))),
+                };
+                findings.lose(host, &format!("{program}:{name}"), difference, &remedy);
+            }
+        }
+    }
+}
+
+fn items(list: &str) -> BTreeSet<&str> {
+    list.split(',').map(|item| item.trim_matches(['[', ']', ' '])).collect()
+}
+
+/// Ansible writes `True`.
+fn is_same(one: &str, other: &str) -> bool {
+    one == other || (["true", "false"].contains(&other) && one.eq_ignore_ascii_case(other))
+}
+
+fn matches(pattern: &str, text: &str) -> bool {
+    if let Some(exact) = pattern.strip_prefix('=') {
+        return text == exact;
+    }
+    match pattern.split_once('*') {
+        None => is_same(text, pattern),
+        Some((start, rest)) => text.strip_prefix(start).is_some_and(|text| {
+            (0..=text.len()).any(|skipped| text.get(skipped..).is_some_and(|text| matches(rest, text)))
+        }),
+    }
+}
+
+fn is_secret(name: &str, value: &str) -> bool {
+    let name = name.to_lowercase();
+    let is_suspect = ["password", "secret", "token", ".auth.", "header", "credential"]
+        .iter()
+        .any(|word| name.contains(word));
+    let is_plain = value.starts_with('/') || ["true", "false"].contains(&value);
+    (is_suspect && !is_plain) || (value.contains("://") && value.contains('@'))
+}
+
+/// Every field that holds something, by its dotted path. kubeadm writes `0s` for a duration that is unset.
+pub fn flatten(config: &Value) -> Values {
+    fn add(values: &mut Values, path: &str, value: &Value) {
+        let plain = |value: &Value| value.as_str().map_or(value.to_string(), Into::into);
+        let text = match value {
+            Value::Object(fields) => {
+                let dot = if path.is_empty() { "" } else { "." };
+                let inside = |key: &str| match key.contains('.') {
+                    true => format!("{path}{dot}\"{key}\""),
+                    false => format!("{path}{dot}{key}"),
+                };
+                return fields.iter().for_each(|(key, value)| add(values, &inside(key), value));
+            }
+            Value::Array(items) if items.iter().all(Value::is_object) => {
+                return items
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, item)| add(values, &format!("{path}.{index}"), item));
+            }
+            Value::Array(items) => format!("[{}]", items.iter().map(plain).collect::<Vec<_>>().join(", ")),
+            other => plain(other),
+        };
+        if !["", "null", "0s"].contains(&text.as_str()) {
+            values.insert(path.into(), text);
+        }
+    }
+    let mut values = Values::new();
+    add(&mut values, "", config);
+    values
+}

@@ -1,0 +1,263 @@
+//! The earlier installer's objects: kube-proxy's DaemonSet, CoreDNS and the network plugin.
+
+use keelson_spec::{Host, ProxyMode};
+use serde_json::{Value, json};
+
+use super::bridge::LEAVE_IT;
+use super::compare::{Comparison, flatten};
+use super::findings::Findings;
+use super::foreign::{Values, items, text};
+use super::live;
+use crate::components::dns;
+use crate::objects::{self, Group};
+use crate::{Action, Cluster, Step};
+
+pub const PROXY: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy";
+pub const PROXY_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kube-proxy";
+pub const CALICO_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/calico-config";
+pub const SYSTEM_PODS: &str = "/api/v1/namespaces/kube-system/pods";
+/// Kubespray's name for the Service that holds the DNS address.
+const DNS_SERVICE: &str = "/api/v1/namespaces/kube-system/services/coredns";
+const DNS_AUTOSCALER: &str = "/apis/apps/v1/namespaces/kube-system/deployments/dns-autoscaler";
+
+/// What the planner reads from the API, beside Keelson's own objects.
+pub const WATCHED: [&str; 6] = [PROXY, PROXY_CONFIG, CALICO_CONFIG, SYSTEM_PODS, DNS_SERVICE, DNS_AUTOSCALER];
+
+/// Keeps kube-proxy's DaemonSet off a node until that DaemonSet is deleted.
+const ADOPTED: &str = "keelson/adopted";
+/// The groups whose running workloads Keelson takes over.
+const TAKEN_OVER: [&str; 3] = [dns::GROUP, "calico", "flannel"];
+/// The DaemonSets of the plugins among them.
+const NETWORKS: [&str; 2] = ["calico-node", "kube-flannel-ds"];
+/// Lines of kubeadm's and Kubespray's Corefiles that Keelson's can do without.
+const STOCK_DIRECTIVES: [&str; 6] = [
+    "disable success ",
+    "disable denial ",
+    "forward . /etc/resolv.conf",
+    "loop",
+    "max_concurrent 1000",
+    "prefer_udp",
+];
+
+pub fn away_from_adopted_nodes() -> Value {
+    let terms = json!([{"matchExpressions": [{"key": ADOPTED, "operator": "DoesNotExist"}]}]);
+    json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}})
+}
+
+pub fn replaces_proxy(cluster: &Cluster) -> bool {
+    cluster.spec.kube_proxy.mode != ProxyMode::None && live(cluster, PROXY).is_some()
+}
+
+pub fn confine_proxy() -> Step {
+    let spec = json!({
+        "updateStrategy": {"type": "OnDelete", "rollingUpdate": null},
+        "template": {"spec": {"affinity": away_from_adopted_nodes()}},
+    });
+    let patch = Action::Patch { path: PROXY.into(), patch: json!({"spec": spec}) };
+    Step::new("keep kube-proxy's DaemonSet off adopted nodes", patch).because(["its running pods stay"])
+}
+
+pub fn label(host: &Host, is_adopted: bool) -> Action {
+    let patch = json!({"metadata": {"labels": {ADOPTED: is_adopted.then_some("true")}}});
+    Action::Patch { path: format!("/api/v1/nodes/{}", host.name), patch }
+}
+
+/// The names of kube-proxy's pods on this host.
+pub fn proxy_pods<'a>(cluster: &Cluster<'a>, host: &Host) -> Vec<&'a str> {
+    let pods = live(cluster, SYSTEM_PODS).map_or(&[][..], |list| items(&list["items"]));
+    let is_here = |pod: &&Value| {
+        pod["spec"]["nodeName"] == *host.name && pod["metadata"]["ownerReferences"][0]["name"] == "kube-proxy"
+    };
+    pods.iter().filter(is_here).map(|pod| text(&pod["metadata"]["name"])).collect()
+}
+
+pub fn change(objects: Vec<Value>, prune: Vec<String>) -> Action {
+    Action::Apply { group: "adoption".into(), objects, prune, paths: Vec::new() }
+}
+
+fn is_foreign(object: &Value) -> bool {
+    object["metadata"]["annotations"][objects::DIGEST].is_null()
+}
+
+pub fn check(cluster: &Cluster, groups: &[Group], findings: &mut Findings) {
+    let is_kubesprays =
+        live(cluster, CALICO_CONFIG).is_some_and(|config| config["data"]["cluster_type"].is_string());
+    for group in groups {
+        let is_network = group.name != dns::GROUP && TAKEN_OVER.contains(&group.name.as_str());
+        let remedy = match group.name.as_str() {
+            dns::GROUP => "leave CoreDNS as it is with --set dns.enabled=false",
+            _ if is_network => {
+                "make `network` agree, or leave the plugin as it is with --set network.plugin=none"
+            }
+            _ => "switch it off in the inventory, and it goes on running as it is",
+        };
+        let mut sets = group.objects.iter().filter(|object| object["kind"] == "DaemonSet");
+        let is_known = sets.any(|set| {
+            NETWORKS.contains(&text(&set["metadata"]["name"])) && live(cluster, &objects::path(set)).is_some()
+        });
+        if (is_network || group.name == "multus") && !group.is_held && (!is_known || is_kubesprays) {
+            let message = format!(
+                "the cluster does not run {} from its makers' manifest, so it cannot be taken over",
+                group.name
+            );
+            findings.refuse(None, message, LEAVE_IT);
+            continue;
+        }
+        for path in group.replaces.iter().filter(|path| live(cluster, path).is_some()) {
+            findings.refuse(None, format!("adoption does not replace {}", objects::short_name(path)), remedy);
+        }
+        for wanted in &group.objects {
+            let path = objects::path(wanted);
+            let Some(running) = live(cluster, &path).filter(|running| is_foreign(running)) else { continue };
+            let name = objects::short_name(&path);
+            if !objects::is_workload(wanted) {
+                check_object(name, running, wanted, remedy, findings);
+            } else if !TAKEN_OVER.contains(&group.name.as_str())
+                || running["spec"]["selector"] != wanted["spec"]["selector"]
+            {
+                findings.refuse(None, format!("adoption does not take over {name}"), remedy);
+            } else {
+                check_workload(name, running, wanted, is_network, remedy, findings);
+            }
+        }
+    }
+    let address = live(cluster, DNS_SERVICE).map(|service| text(&service["spec"]["clusterIP"]));
+    if let Some(address) =
+        address.filter(|it| cluster.spec.dns.enabled && *it != cluster.spec.dns_address().to_string())
+    {
+        findings.refuse(
+            None,
+            format!("services/coredns has the address {address}"),
+            format!("use --set dns.address={address}"),
+        );
+    }
+}
+
+fn check_object(name: &str, running: &Value, wanted: &Value, remedy: &str, findings: &mut Findings) {
+    let address = text(&running["spec"]["clusterIP"]);
+    if wanted["spec"]["clusterIP"].as_str().is_some_and(|wanted| wanted != address) {
+        findings.refuse(
+            None,
+            format!("{name} has the address {address}"),
+            format!("use --set dns.address={address}"),
+        );
+    }
+    if text(&wanted["apiVersion"]).starts_with("crd.projectcalico.org/") {
+        // Fields that Keelson does not set stay as they are.
+        let (mut old, new) = (flatten(&running["spec"]), flatten(&wanted["spec"]));
+        old.retain(|field, _| new.contains_key(field));
+        Comparison::new(&format!("{name} config"), remedy, old, new).judge(None, findings);
+    }
+    for (key, new) in
+        wanted["data"].as_object().into_iter().flatten().filter(|_| wanted["kind"] == "ConfigMap")
+    {
+        let (old, new) = (text(&running["data"][key]), text(new));
+        if key == "Corefile" {
+            let lines = |text: &str| {
+                let words = |line: &str| line.split('#').next().unwrap_or("").replace(['{', '}'], "");
+                text.lines()
+                    .map(|line| words(line).split_whitespace().collect::<Vec<_>>().join(" "))
+                    .collect::<Vec<_>>()
+            };
+            let (old, new) = (lines(old), lines(new));
+            let is_stock = |line: &str| STOCK_DIRECTIVES.iter().any(|stock| line.starts_with(stock));
+            for line in old.iter().filter(|line| !new.contains(line) && !is_stock(line)) {
+                let directive = line.split(' ').next().unwrap_or_default();
+                findings.lose(
+                    None,
+                    &format!("coredns:{directive}"),
+                    format!("the Corefile would lose `{line}`"),
+                    remedy,
+                );
+            }
+        } else {
+            // A CNI configuration is JSON only once its placeholders are filled in.
+            let values = |text: &str| flatten(&json!({key: super::foreign::yaml(text)}));
+            Comparison::new(&format!("{name} config"), remedy, values(old), values(new))
+                .judge(None, findings);
+        }
+    }
+}
+
+fn check_workload(
+    name: &str,
+    running: &Value,
+    wanted: &Value,
+    is_network: bool,
+    remedy: &str,
+    findings: &mut Findings,
+) {
+    let containers = |workload: &Value| items(&workload["spec"]["template"]["spec"]["containers"]).to_vec();
+    let settings = |workload: &Value| {
+        let mut values = Values::new();
+        for container in containers(workload) {
+            let name = text(&container["name"]);
+            let tag = text(&container["image"]).split('@').next().and_then(|image| image.rsplit(':').next());
+            values.extend(tag.map(|tag| (format!("{name}.version"), tag.into())));
+            values.extend(super::foreign::flags(items(&container["args"]).iter().map(text)));
+            let variables = items(&container["env"]).iter();
+            values.extend(
+                variables.map(|variable| (text(&variable["name"]).into(), text(&variable["value"]).into())),
+            );
+        }
+        values
+    };
+    let component = format!("{name} config");
+    Comparison::new(&component, remedy, settings(running), settings(wanted)).judge(None, findings);
+    if let Some((old, new)) = running["spec"]["replicas"].as_u64().zip(wanted["spec"]["replicas"].as_u64())
+        && old > new.max(2)
+        && !is_network
+    {
+        let message = format!("{name} would go from {old} replicas to {new}");
+        findings.lose(None, "coredns:replicas", message, &format!("keep them with --set dns.replicas={old}"));
+    }
+}
+
+/// What must happen, in this order, between the last host's move and the applying of Keelson's objects.
+pub fn steps(cluster: &Cluster, groups: &[Group]) -> Vec<Step> {
+    let delete = |path: &str| {
+        Step::new(format!("delete {}", objects::short_name(path)), change(Vec::new(), vec![path.into()]))
+    };
+    let mut steps = Vec::from_iter(replaces_proxy(cluster).then(|| delete(PROXY)));
+    let wanted = || groups.iter().flat_map(|group| &group.objects);
+    if cluster.spec.dns.enabled && live(cluster, DNS_AUTOSCALER).is_some() {
+        steps.push(delete(DNS_AUTOSCALER).because(["`dns.replicas` sets the number"]));
+    }
+    let service =
+        wanted().find(|object| object["kind"] == "Service" && object["metadata"]["name"] == "kube-dns");
+    if let Some(service) = service.filter(|_| live(cluster, DNS_SERVICE).is_some()) {
+        let create = Step::new(
+            "create services/kube-dns at its address",
+            change(vec![objects::stamped(service)], Vec::new()),
+        );
+        steps.extend([delete(DNS_SERVICE), create].map(|step| Step { disrupts: true, ..step }));
+    }
+    for path in wanted().filter(|object| objects::is_workload(object)).map(objects::path) {
+        if let Some(running) = live(cluster, &path).filter(|running| is_foreign(running)) {
+            let title = format!("take over {}", objects::short_name(&path));
+            steps.push(Step::new(title, Action::Patch { patch: own_every_field(running), path }));
+        }
+    }
+    steps
+}
+
+/// With these as its own, Keelson's next apply removes the fields that it does not set, and does not mix with them.
+fn own_every_field(object: &Value) -> Value {
+    let mut fields = json!({});
+    for entry in
+        items(&object["metadata"]["managedFields"]).iter().filter(|entry| entry["subresource"].is_null())
+    {
+        entry["fieldsV1"].as_object().into_iter().for_each(|more| crate::wanted::merge(&mut fields, more));
+    }
+    let entry = json!({
+        "manager": "keelson", "operation": "Apply", "apiVersion": object["apiVersion"],
+        "fieldsType": "FieldsV1", "fieldsV1": fields,
+    });
+    json!({"metadata": {"managedFields": [entry]}})
+}
+
+/// Whether the node still has the label from its move, or is about to get it.
+pub fn is_labelled(cluster: &Cluster, host: &Host) -> bool {
+    let has_label = |node: &Value| !node["metadata"]["labels"][ADOPTED].is_null();
+    host.is_node() && (replaces_proxy(cluster) || cluster.node(&host.name).is_some_and(has_label))
+}
