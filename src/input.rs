@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use keelson_kubespray::{Mapped, Password, Sources};
 use keelson_problem::{Place, Problem, Problems};
 use keelson_reclass::Model;
-use keelson_spec::{Draft, HIDDEN, Host, Name, Role, Spec, Ssh};
+use keelson_spec::{Draft, Host, Name, Role, Spec, Ssh};
 use serde_json::Value;
 
 #[derive(Clone, clap::Args)]
@@ -189,12 +189,7 @@ impl Input {
             keelson_kubespray::DraftOptions { ignore: &self.ignored(), overrides: &overrides.value, facts };
         let mut mapped = sources.draft(options)?;
         mapped.draft = self.overridden(mapped.draft, false)?;
-        if !mapped.secrets.is_empty()
-            && let Err(problems) = mapped.draft.build()
-            && let Some(hidden) = without_secrets(&problems, &mapped.secrets)
-        {
-            bail!(hidden);
-        }
+        crate::secrets::remember(&mapped.secrets);
         Ok(mapped)
     }
 
@@ -290,24 +285,6 @@ fn ssh_settings(draft: &Draft, index: usize) -> Option<Ssh> {
     let mut ssh: Ssh = read(&host["ssh"])?.over(&read(&draft.value["ssh"])?);
     ssh.host = Some(ssh.host.or_else(|| host["address"].as_str()?.parse().ok())?);
     Some(ssh)
-}
-
-/// The problems with the secrets hidden, if any of them quotes one.
-fn without_secrets(problems: &Problems, secrets: &BTreeSet<String>) -> Option<Problems> {
-    let hide = |text: &str| {
-        let spellings = secrets
-            .iter()
-            .flat_map(|secret| [secret.clone(), secret.escape_debug().to_string(), secret.to_lowercase()]);
-        spellings
-            .filter(|secret| secret.len() > 3)
-            .fold(text.to_owned(), |text, secret| text.replace(&secret, HIDDEN))
-    };
-    let one = |problem: &Problem| Problem {
-        message: hide(&problem.message),
-        hint: problem.hint.as_deref().map(hide),
-        ..problem.clone()
-    };
-    Some(Problems(problems.0.iter().map(one).collect())).filter(|hidden| hidden != problems)
 }
 
 /// Options that the environment holds one to a line, as `lab exec` sets them.

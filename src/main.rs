@@ -11,6 +11,7 @@ mod operator;
 mod output;
 mod plan_view;
 mod progress;
+mod secrets;
 mod sources;
 mod transfers;
 

@@ -84,11 +84,11 @@ pub fn table(rows: Vec<Vec<String>>) -> String {
 }
 
 pub fn note(message: impl fmt::Display) {
-    eprintln!("{} {message}", style("note:").for_stderr().cyan().bold());
+    eprintln!("{} {}", style("note:").for_stderr().cyan().bold(), crate::secrets::hide(message));
 }
 
 pub fn error(message: impl fmt::Display) {
-    eprintln!("{} {message}", style("error:").for_stderr().red().bold());
+    eprintln!("{} {}", style("error:").for_stderr().red().bold(), crate::secrets::hide(message));
 }
 
 /// A count with its noun, as "1 host" or "3 hosts".

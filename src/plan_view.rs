@@ -55,7 +55,7 @@ pub fn render(plan: &Plan, verbose: bool) -> String {
         count(hosts, "host")
     );
     text.extend(plan.sequel.iter().map(|sequel| format!("More follows: {sequel}.\n")));
-    text
+    crate::secrets::hide(text)
 }
 
 fn heading(hosts: &[&str], verbose: bool) -> String {

@@ -9,6 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use keelson_execute::{Event, Outcome};
 use keelson_plan::{Action, Plan, Step, StepId};
 
+use crate::secrets::hide;
+
 /// Hosts beyond these share one line.
 const MOST_LINES: usize = 20;
 const API: &str = "API";
@@ -29,7 +31,7 @@ struct Line {
 }
 
 pub fn label(step: &Step) -> String {
-    step.host.as_ref().map_or(step.title.clone(), |host| format!("{host}: {}", step.title))
+    hide(step.host.as_ref().map_or(step.title.clone(), |host| format!("{host}: {}", step.title)))
 }
 
 fn is_shown(step: &Step) -> bool {
@@ -95,7 +97,7 @@ impl<'a> Display<'a> {
         }
         line.last_end = now;
         let titles: Vec<_> = line.running.iter().take(3).map(|id| steps[*id].title.as_str()).collect();
-        line.bar.set_message(titles.join(", "));
+        line.bar.set_message(hide(titles.join(", ")));
     }
 
     pub fn finish(self, outcome: &Outcome, timings: bool) {

@@ -35,7 +35,7 @@ pub async fn run(args: Args) -> Result<()> {
     let plan = operator.plan(&Goal::Converge).await?;
     let has_changes = plan.changes().next().is_some();
     if args.output.is_json() {
-        output::json(&plan)?;
+        output::json(&crate::secrets::hide_in(&plan)?)?;
     } else {
         plan.notes.iter().for_each(output::note);
         plan.sequel.iter().filter(|_| !has_changes).for_each(output::note);

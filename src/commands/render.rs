@@ -99,6 +99,7 @@ fn prepare(out: &Path) -> Result<()> {
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
+    let text = &crate::secrets::hide(text);
     let with_folder =
         |_| std::fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| std::fs::write(path, text));
     std::fs::write(path, text)

@@ -71,7 +71,7 @@ pub async fn support_bundle(args: SupportArgs) -> Result<()> {
         ("version.txt".into(), env!("CARGO_PKG_VERSION").into()),
     ];
     let mut archive = Vec::new();
-    operator.run.support_bundle(&operator.observed, own, &mut archive).await?;
+    operator.run.support_bundle(&operator.observed, own, crate::secrets::hide, &mut archive).await?;
     output::private_file(&args.out, archive)?;
     operator.say_done(format!("Wrote {}", args.out.display()));
     Ok(())

@@ -24,7 +24,9 @@ pub fn run(args: Args) -> Result<()> {
             Ok(_) => Problems::default(),
             Err(error) => error.downcast::<Problem>().map(Problems::from).or_else(anyhow::Error::downcast)?,
         };
-        output::json(&json!({"valid": problems.is_empty(), "problems": problems, "notes": notes}))?;
+        output::json(&crate::secrets::hide_in(
+            &json!({"valid": problems.is_empty(), "problems": problems, "notes": notes}),
+        )?)?;
         return if problems.is_empty() { Ok(()) } else { Err(Exit::BAD_INPUT.into()) };
     }
     notes.iter().for_each(output::note);

@@ -41,6 +41,7 @@ impl Run {
         &self,
         observed: &Observed,
         own: Vec<(String, String)>,
+        hide: fn(String) -> String,
         sink: impl Write,
     ) -> Result<()> {
         let mut files = own;
@@ -76,7 +77,7 @@ impl Run {
         }
         let mut archive = tar::Builder::new(sink);
         for (name, text) in files {
-            let text = without_logins(&text);
+            let text = hide(without_logins(&text));
             append(&mut archive, &format!("keelson-support/{name}"), text.len() as u64, text.as_bytes())?;
         }
         Ok(archive.finish()?)

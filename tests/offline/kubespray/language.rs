@@ -244,6 +244,11 @@ fn vault_opens_only_with_its_password_and_is_never_explained() {
         assert!(!text.contains("file-secret"), "{text}");
     }
     assert!(!run(&["convert"]).ok().contains("-secret"));
+    let out = tempfile::tempdir().unwrap();
+    run(&["render", "--out", out.path().to_str().unwrap(), "-e", "dns_domain={{ vault_registry_login }}"])
+        .ok();
+    let config = std::fs::read_to_string(out.path().join("hosts/w02/var/lib/kubelet/config.yaml")).unwrap();
+    assert!(config.contains("clusterDomain: (secret)"), "{config}");
     let wrong = keelson(&["validate", "-i", &inventory, "--vault-password-file", &inventory]).refused();
     assert_says(&wrong, &["the vault password does not open this", "group_vars/all/vault.yml"]);
 }
