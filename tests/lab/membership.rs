@@ -181,7 +181,8 @@ fn one_host_renews_rotates_and_resets() {
     lab.change(&["certs", "renew"]).exits(0).says("it expired on");
     assert_data_intact(&lab, &inventory);
 
-    stage("the encryption key");
+    stage("the authorities and the encryption key");
+    lab.rotate_authorities();
     lab.change(&["certs", "rotate-encryption-key"]).exits(0);
     assert!(!lab.ssh("cp1", "cat /etc/kubernetes/encryption.yaml").ok().contains("key1"));
     assert_data_intact(&lab, &inventory);

@@ -60,7 +60,6 @@ fn installed_from_the_path() {
 }
 
 #[test]
-#[ignore = "long: compiles every crate of the workspace again"]
 fn installed_from_a_git_url() {
     let Some(_turn) = Turn::take() else { return };
     // A repository of the files as they are now. The same files give the same commit, and so no new build.

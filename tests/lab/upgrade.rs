@@ -8,7 +8,18 @@ use crate::workload::{Clients, signal, stage};
 const NEW: [&str; 2] = ["--set", "kubernetes.version=1.34.3"];
 
 #[test]
-fn nothing_is_lost_through_an_upgrade_and_rotations() {
+#[ignore = "long: three rollouts of five hosts"]
+fn nothing_is_lost_through_a_rotation_of_the_authorities() {
+    let Some(lab) = Lab::up("rotation", &["--control-planes", "3", "--workers", "2"]) else { return };
+    lab.start_web();
+    let clients = Clients::start(&lab);
+    lab.rotate_authorities();
+    lab.kubectl(&["logs", "deployment/web"]).says("started");
+    clients.assert_unharmed();
+}
+
+#[test]
+fn nothing_is_lost_through_an_upgrade() {
     let arguments = [
         "--bare",
         "--control-planes",
@@ -28,8 +39,6 @@ fn nothing_is_lost_through_an_upgrade_and_rotations() {
     lab.change(&["apply", "--set", "kubernetes.version=1.35.7"]).exits(2).says("cannot skip to 1.35.7");
     upgrade_to_a_broken_binary(&lab);
     upgrade_with_interruptions(&lab);
-    clients.assert_unharmed();
-    rotate_authorities(&lab);
     clients.assert_unharmed();
 }
 
@@ -93,15 +102,4 @@ fn upgrade_with_interruptions(lab: &Lab) {
     lab.ssh("cp1", "ls /var/backups/keelson").says("before-upgrade-");
     lab.assert_settled(&NEW);
     lab.change(&["apply"]).exits(2).says("cannot go back to 1.33.4");
-}
-
-fn rotate_authorities(lab: &Lab) {
-    let authority = || lab.ssh("w2", "cat /etc/kubernetes/pki/ca.crt").ok();
-    let old = authority();
-    lab.change(&["certs", "rotate-ca", NEW[0], NEW[1]]).exits(0);
-    assert!(!authority().contains(&old));
-    assert!(!lab.kubectl(&["get", "nodes"]).succeeded(), "the old authority's certificates are refused");
-    lab.renew_kubeconfig(&NEW);
-    lab.kubectl(&["logs", "deployment/web"]).says("started");
-    lab.assert_settled(&NEW);
 }

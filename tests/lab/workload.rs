@@ -36,6 +36,16 @@ impl Lab {
         self.keelson(&[&["kubeconfig", "--out", &path], arguments].concat()).exits(0);
     }
 
+    pub fn rotate_authorities(&self) {
+        let authority = || self.ssh("cp1", "cat /etc/kubernetes/pki/ca.crt").ok();
+        let old = authority();
+        self.change(&["certs", "rotate-ca"]).exits(0);
+        assert!(!authority().contains(&old));
+        assert!(!self.kubectl(&["get", "nodes"]).succeeded(), "the old authority's certificates are refused");
+        self.renew_kubeconfig(&[]);
+        self.assert_settled(&[]);
+    }
+
     pub fn start_web(&self) {
         self.apply_manifest(WEB);
         self.kubectl(&["rollout", "status", "deployment/web", "--timeout=90s"]).exits(0);

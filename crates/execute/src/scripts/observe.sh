@@ -34,7 +34,7 @@ report() {
     ! read -r value 2>/dev/null </proc/sys/$path || echo "sysctl $name $(cat /proc/sys/$path)"
   done
   for path in $5; do [ ! -e $path ] || echo "path $path"; done
-  for path in $state/pending/* $state/started/*; do [ ! -e $path ] || echo "mark ${path#$state/}"; done
+  for path in "$state"/pending/* "$state"/started/*; do [ ! -e $path ] || echo "mark ${path#"$state"/}"; done
   for path in $8; do
     near=$path
     while [ ! -d $near/ ]; do near=${near%/*}; done

@@ -15,7 +15,7 @@ trap 'for path in $staged; do rm -f $path.keelson; done' EXIT
 while [ $# -gt 0 ]; do
   [ -d "${1%/*}" ] || mkdir -p "${1%/*}"
   staged="$staged $1"
-  [ ! -e "$1.keelson" ] && [ ! -L "$1.keelson" ] || rm -f "$1.keelson"
+  if [ -e "$1.keelson" ] || [ -L "$1.keelson" ]; then rm -f "$1.keelson"; fi
   if [ "$2" = link ]; then
     ln -s "$3" "$1.keelson"
   else
