@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
 use keelson_kubespray::{Mapped, Password, Sources};
-use keelson_problem::{Place, Problem, Problems};
+use keelson_problem::{Place, Problem};
 use keelson_reclass::Model;
 use keelson_spec::{Draft, Host, Name, Role, Spec, Ssh};
 use serde_json::Value;

@@ -77,7 +77,9 @@ pub async fn restore(args: RestoreArgs) -> Result<()> {
         }
         None if operator.has_keys => None,
         None => {
-            return Err(unusable("it is a bare snapshot, and the hosts no longer have its keys".into()).into());
+            return Err(
+                unusable("it is a bare snapshot, and the hosts no longer have its keys".into()).into()
+            );
         }
     };
     operator

@@ -297,7 +297,8 @@ impl Site<'_> {
     }
 
     fn firewall(&self, verdict: &str) {
-        let chain = format!("chain input {{ type filter hook input priority 0; tcp dport 10270 {verdict}; }}");
+        let chain =
+            format!("chain input {{ type filter hook input priority 0; tcp dport 10270 {verdict}; }}");
         let rules = format!("table inet test\nflush table inet test\ntable inet test {{ {chain}; }}\n");
         for host in HOSTS {
             self.lab.ssh_with_input(host, "nft -f -", &rules).exits(0);
@@ -309,7 +310,10 @@ impl Site<'_> {
         self.apply("operator", &self.inventory_with_file("walled")).exits(0).says("did not get it from");
         let sum = self.shell("sha256sum <files/walled");
         for host in HOSTS {
-            assert_eq!(self.lab.ssh(host, &format!("sha256sum </opt/keelson/downloads/walled && {IS_TIDY}")).ok(), sum);
+            assert_eq!(
+                self.lab.ssh(host, &format!("sha256sum </opt/keelson/downloads/walled && {IS_TIDY}")).ok(),
+                sum
+            );
         }
     }
 

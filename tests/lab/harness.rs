@@ -73,7 +73,8 @@ impl fmt::Display for Run {
 /// Says that a test is skipped, past the capture that hides a passing test's output.
 pub fn skip(reason: &str) {
     let thread = std::thread::current();
-    writeln!(std::io::stderr(), "skipped {}: {reason}", thread.name().unwrap_or("a test")).unwrap();
+    let line = format!("skipped {}: {reason}\n", thread.name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 /// The right to run labs. Tests take turns, since a cluster keeps a small machine busy.
