@@ -20,6 +20,7 @@ use crate::ssh::{Connection, Session, Unreachable};
 use crate::{Connections, Run, Stop, facts, lock, script};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const RECHECK: Duration = Duration::from_secs(2);
 
 /// Holds the connections, and the cluster's lock if it was asked for, until it is dropped.
 pub struct Observer {
@@ -170,7 +171,7 @@ impl Run {
             hosts.map(|(name, _)| name.clone()).collect::<Vec<_>>()
         };
         let (members, servers) = (running(ETCD), running(API_SERVER));
-        let healthy = |hosts: Vec<Name>, probe| async move {
+        let passing = |hosts: Vec<Name>, probe| async move {
             let results = join_all(hosts.iter().map(|host| self.http.probe(host, probe))).await;
             hosts
                 .into_iter()
@@ -180,12 +181,12 @@ impl Run {
                 .collect::<Vec<_>>()
         };
         let ask_etcd = async {
-            let healthy = healthy(members, self.etcd).await;
+            let healthy = passing(members, self.etcd).await;
             let members = Etcd { http: &self.http, service: self.etcd, hosts: &healthy }.members().await.ok();
             (healthy, members)
         };
         let ask_api = async {
-            let healthy = healthy(servers, Probe::api(spec)).await;
+            let healthy = passing(servers, Probe::api(spec)).await;
             self.api.choose(healthy.first());
             let is_upgrade = |facts: &Facts| {
                 facts
@@ -193,9 +194,19 @@ impl Run {
                     .is_some_and(|running| running.minor < spec.kubernetes.version.minor)
             };
             let outdated: Vec<_> = healthy.iter().filter(|name| is_upgrade(&observed.hosts[*name])).collect();
-            let state =
-                if healthy.is_empty() { None } else { Some(self.observe_api(spec, paths, &outdated).await?) };
-            anyhow::Ok((healthy, state))
+            // A server counts as ready for a few seconds after etcd has lost its quorum.
+            let all_fall = async {
+                let mut ready = healthy.clone();
+                while !ready.is_empty() {
+                    tokio::time::sleep(RECHECK).await;
+                    ready = passing(ready, Probe::api(spec)).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = all_fall => anyhow::Ok((Vec::new(), None)),
+                state = self.observe_api(spec, paths, &outdated) => Ok((healthy.clone(), Some(state?))),
+            }
         };
         // A closed port shows whether sshd allows tunnels at all, before anything comes to rely on one.
         let fresh = observed.hosts.iter().filter(|(_, facts)| facts.started.is_empty());
