@@ -49,6 +49,9 @@ impl Lab {
     pub fn start_web(&self) {
         self.apply_manifest(WEB);
         self.kubectl(&["rollout", "status", "deployment/web", "--timeout=90s"]).exits(0);
+        crate::harness::eventually("kube-proxy to learn of the pods", 20, || {
+            self.ssh("w1", "curl -sfm 1 10.233.0.80")
+        });
     }
 
     #[track_caller]

@@ -16,6 +16,22 @@ pub fn has_secret_name(name: &str) -> bool {
     (names_a_secret && !is(last, &HARMLESS_ENDINGS)) || (last != name && is(last, &["key"])) || name == "auth"
 }
 
+/// The texts to hide of a value that a secret went into: those under a secret's name, or else all.
+pub fn secrets_in(value: &Json) -> Vec<String> {
+    fn texts(value: &Json, is_secret: bool) -> Vec<String> {
+        match value {
+            Json::String(text) if is_secret && !text.trim().is_empty() => vec![text.trim().to_owned()],
+            Json::Array(items) => items.iter().flat_map(|item| texts(item, is_secret)).collect(),
+            Json::Object(map) => {
+                map.iter().flat_map(|(key, item)| texts(item, is_secret || has_secret_name(key))).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+    let named = texts(value, false);
+    if named.is_empty() { texts(value, true) } else { named }
+}
+
 /// Hides vault text, entries with a secret's name, and logins in addresses.
 pub fn hide_secrets(value: Json) -> Json {
     match value {

@@ -81,7 +81,7 @@ impl Mapper<'_> {
             }
         };
         if traits.secret {
-            self.remember_secrets(&value);
+            self.secrets.extend(crate::secrets::secrets_in(&value));
         }
         let is_unset = value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
         let is_shipped = written_as_shipped || known::is_shipped(&name, &value);
@@ -89,15 +89,6 @@ impl Mapper<'_> {
             (!is_unset).then_some(Setting { name, value, place, is_secret: traits.secret, is_shipped }),
             traits.per_host,
         )
-    }
-
-    fn remember_secrets(&mut self, value: &Json) {
-        match value {
-            Json::String(text) if !text.trim().is_empty() => self.secrets.extend([text.trim().to_owned()]),
-            Json::Array(items) => items.iter().for_each(|item| self.remember_secrets(item)),
-            Json::Object(map) => map.values().for_each(|item| self.remember_secrets(item)),
-            _ => {}
-        }
     }
 
     /// The distinct evaluations of a variable, and for each member the index of its own.
