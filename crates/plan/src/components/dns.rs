@@ -133,9 +133,10 @@ fn deployment(cluster: &Cluster, name: &str, labels: &Value) -> Value {
         tolerations.extend(taints.map(|taint| json!({"key": taint.key, "operator": "Exists"})));
     }
     // A mere preference would put every replica on whichever node is ready first.
-    let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname"});
-    let (affinity, unavailable) = match (2..=open_nodes).contains(&replicas) {
-        true => (json!({"requiredDuringSchedulingIgnoredDuringExecution": [apart]}), 1),
+    // Only pods of one revision keep apart, or on a single node the old pod would block its successor.
+    let apart = json!({"labelSelector": {"matchLabels": labels}, "topologyKey": "kubernetes.io/hostname", "matchLabelKeys": ["pod-template-hash"]});
+    let (affinity, unavailable) = match replicas <= open_nodes {
+        true => (json!({"requiredDuringSchedulingIgnoredDuringExecution": [apart]}), i32::from(replicas > 1)),
         false => (
             json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]}),
             0,
