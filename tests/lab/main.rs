@@ -3,10 +3,12 @@
 mod addons;
 mod adopt;
 mod artifacts;
+mod firewalls;
 mod harness;
 mod install;
 mod kubespray;
 mod lifecycle;
+mod machine;
 mod membership;
 mod network;
 mod network_plugins;

@@ -41,6 +41,7 @@ pub fn survey(spec: &Spec, host: &Host) -> Survey {
     survey.disks.extend(host.has(keelson_spec::Role::Etcd).then(|| spec.etcd.data_folder.to_string()));
     survey.disks.extend(host.is_node().then(|| spec.containerd.data_folder.to_string()));
     system::distribution::survey(&mut survey);
+    system::firewall::survey(&mut survey);
     crate::delivery::survey(spec, host, &mut survey);
     crate::network::survey(spec, &mut survey);
     survey

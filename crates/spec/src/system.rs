@@ -12,6 +12,8 @@ use crate::{Spec, Text, WebAddress, Word, section};
 section! {
     pub struct System {
         pub swap: Swap,
+        pub firewall: Firewall,
+        pub selinux: Selinux,
         /// Kernel modules to load, beside those that Kubernetes needs.
         pub modules: Vec<Word>,
         pub sysctls: BTreeMap<Word, Text>,
@@ -30,6 +32,26 @@ pub enum Swap {
     Disable,
     /// Left on, and the kubelet told to accept it.
     Keep,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Firewall {
+    /// Where firewalld or ufw is on, it lets in what the cluster's hosts and pods send each other.
+    #[default]
+    Open,
+    /// Left as it is.
+    Keep,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Selinux {
+    /// It stays in force, with HAProxy and keepalived allowed to use the API's port.
+    #[default]
+    Keep,
+    /// Nodes stop enforcing it, at every boot.
+    Permissive,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

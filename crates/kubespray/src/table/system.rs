@@ -27,6 +27,15 @@ pub(super) const RULES: &[Rule] = &[
         }
     }),
     field("kube_proxy_ipvs_modules", "system.modules", List).if_changed(),
+    custom("preinstall_selinux_state", "system.selinux", |mapper| {
+        let Some(state) = mapper.get_or_default("preinstall_selinux_state") else { return };
+        match state.value.as_str() {
+            Some("enforcing") => mapper.set("system.selinux", &state.with("keep")),
+            Some("permissive" | "disabled") => mapper.set("system.selinux", &state.with("permissive")),
+            _ => mapper.invalid(&state, "enforcing, permissive or disabled"),
+        }
+    })
+    .says("`enforcing` leaves each host's mode as it is, and `disabled` counts as `permissive`"),
     field("drain_nodes", "rollout.drain", Switch),
     field("drain_timeout", "rollout.drainTimeoutSeconds", Seconds),
     noted("override_system_hostname", "Keelson names the node, and leaves the host's own name alone"),

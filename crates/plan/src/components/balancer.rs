@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use keelson_pki::Authority;
 
-use super::BALANCER;
+use super::{BALANCER, SYSTEM};
 use crate::unit::{CommandLine, Unit};
 use crate::{Cluster, File, Probe, Service, Tier, Verb, Wanted, paths};
 
@@ -48,10 +48,11 @@ pub fn haproxy(cluster: &Cluster, unit: &str, description: &str, bind: &str) -> 
     let config = File::lines(path, settings.into_iter().chain(servers));
     let haproxy = |mode: &str| CommandLine::new("/usr/sbin/haproxy").words([mode, "-f", &config.path]);
     let unit = Unit::daemon(unit, description, &haproxy("-Ws"))
+        .unit("After", SYSTEM)
         .set("Type", "notify")
         .set("KillMode", "mixed")
         .set("SuccessExitStatus", "143")
         .set("ExecReload", "/bin/sh -c 'kill -USR2 $MAINPID'");
     let service = Service::new(unit, Tier::NodeSetup).reading([config, cluster.trust(Authority::Cluster)]);
-    Service { on_change: Verb::Reload, ..service }
+    Service { on_change: Verb::Reload, ..service.after(&[SYSTEM]) }
 }

@@ -1,10 +1,11 @@
-//! The operating system: packages, kernel modules, sysctls, swap and /etc/hosts.
+//! The operating system: packages, kernel modules, sysctls, swap, SELinux and /etc/hosts.
 
 pub mod distribution;
+pub mod firewall;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelson_spec::{Host, ProxyMode, Spec, Swap};
+use keelson_spec::{Host, ProxyMode, Selinux, Spec, Swap};
 
 use super::SYSTEM;
 use crate::step::script;
@@ -89,6 +90,7 @@ pub fn install_packages(spec: &Spec, host: &Host, facts: &Facts) -> Option<Step>
 pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let spec = cluster.spec;
     wanted.files.extend(hosts_file(spec, host, facts));
+    firewall::add(cluster, host, facts, wanted);
     let (modules, sysctls) = (modules(spec, host), sysctls(spec, host));
     if modules.is_empty() && sysctls.is_empty() {
         return;
@@ -98,7 +100,8 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let settings = sysctls.iter().map(|(name, value)| format!("{name} = {value}"));
     let settings = File::lines("/etc/sysctl.d/99-keelson.conf", settings);
     let swap = if disables_swap { "disable" } else { "keep" };
-    let command = CommandLine::script(&script).words([&settings.path, swap]).words(modules);
+    let selinux = if spec.system.selinux == Selinux::Permissive { "permissive" } else { "keep" };
+    let command = CommandLine::script(&script).words([&settings.path, swap, selinux]).words(modules);
     let unit = Unit::setup(SYSTEM, "Kernel settings for Kubernetes", &command).unit("After", "swap.target");
     let differs = |name: &String, value: &str| {
         facts.sysctls.get(name).is_some_and(|live| !live.split_whitespace().eq(value.split_whitespace()))

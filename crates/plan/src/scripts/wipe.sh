@@ -10,11 +10,14 @@ mounts_in() { printf '%b\n' "$(cut -d' ' -f2 /proc/self/mounts | sed 's/\\/\\0/g
 done | sort -r; }
 real() { readlink -f "$1" || printf '%s\n' "$1"; }
 
-for unit in $units; do systemctl --quiet disable "$unit" 2>/dev/null || true; done
-for unit in $units; do systemctl --no-block stop "$unit" 2>/dev/null || true; done
-# The API server would wait for an etcd that is gone, and shims outlive containerd.
-for unit in $units kubepods.slice; do systemctl kill --signal KILL "$unit" 2>/dev/null || true; done
-for unit in $units kubepods.slice; do systemctl stop "$unit" 2>/dev/null || true; done
+for unit in $units; do systemctl --quiet --no-reload disable "$unit" 2>/dev/null || true; done
+# Each goes on past a unit that is not there. The API server would wait for an etcd that is gone, and shims outlive containerd.
+# shellcheck disable=SC2086 # it is a list
+{
+  systemctl --no-block stop $units || true
+  systemctl kill --signal KILL $units kubepods.slice || true
+  systemctl stop $units kubepods.slice || true
+} 2>/dev/null
 
 for folder; do
   folder=$(real "$folder")
@@ -41,6 +44,7 @@ case $units in *kubelet*)
   ;;
 esac
 
+[ ! -f /etc/keelson/firewall.sh ] || sh /etc/keelson/firewall.sh close >/dev/null
 managed | while IFS= read -r file; do rm -f "$file"; done
 # The record goes last, so that a wipe that is cut short can be run again.
 for folder in "$@" $state; do

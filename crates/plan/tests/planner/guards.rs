@@ -322,3 +322,26 @@ fn an_upgrade_keeps_the_release_before_it_and_deletes_older_ones() {
     let deleted = deleted_on_the_way_to("1.34.3");
     assert!(deleted.contains("/opt/keelson/kubelet/1.32.3-") && !deleted.contains("1.33.4"), "{deleted}");
 }
+
+#[test]
+fn a_firewall_opens_to_the_clusters_hosts_alone_and_a_neighbour_changes_nothing() {
+    let settings = ["network.plugin=calico", "network.calico.ipipMode=Always"];
+    let mut world = World::new(spec(&HOSTS, &settings));
+    world.facts("ce1").units.entry("firewalld.service".into()).or_default().active = true;
+    world.facts("w4").files.insert("/etc/ufw/ufw.conf".into(), file("ENABLED=yes\n"));
+    world.facts("w5").files.insert("/etc/ufw/ufw.conf".into(), file("ENABLED=no\n"));
+    world.run_in_order();
+    let policy = world.facts("ce1").text("/etc/firewalld/policies/keelson-input.xml").unwrap().to_owned();
+    for what in [r#"<port protocol="tcp" port="2380"/>"#, r#"<protocol value="4"/>"#] {
+        assert!(policy.contains(&format!(r#"<source address="10.0.0.0/16"/>{what}<accept/>"#)), "{policy}");
+    }
+    let rules = world.facts("w4").text("/etc/keelson/ufw-rules").unwrap().to_owned();
+    assert!(rules.contains("allow from 10.0.0.0/16 to any port 179 proto tcp") && !rules.contains("2380"));
+    assert_eq!(world.facts("w5").text("/etc/keelson/ufw-rules"), None);
+
+    let mut grow = |host| {
+        world.want(spec(&[&HOSTS[..], &[host]].concat(), &settings));
+        world.changes(&Goal::Converge).contains(&"w4: rerun keelson-firewall".into())
+    };
+    assert!(!grow("w6") && grow("w70000"));
+}

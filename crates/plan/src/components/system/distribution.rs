@@ -1,16 +1,13 @@
 //! What a distribution or an earlier owner has put on a host, and a cluster has to live with.
 
-use keelson_problem::Problem;
 use keelson_spec::{Host, ProxyMode, Spec};
 
 use crate::components::CONTAINERD;
-use crate::{Facts, File, KUBELET, Observed, Survey, Wanted, paths};
+use crate::{Facts, File, KUBELET, Survey, Wanted, paths};
 
 const DOCKER: &str = "docker.service";
 const NETWORK_MANAGER: &str = "NetworkManager.service";
 const NETWORKD: &str = "systemd-networkd.service";
-const FIREWALLD: &str = "firewalld.service";
-const UFW_SETTINGS: &str = "/etc/ufw/ufw.conf";
 const OS_RELEASE: &str = "/etc/os-release";
 const KERNEL: &str = "kernel.osrelease";
 
@@ -30,8 +27,8 @@ const POD_INTERFACES: [&str; 9] = [
 ];
 
 pub fn survey(survey: &mut Survey) {
-    survey.units.extend([DOCKER, CONTAINERD, NETWORK_MANAGER, NETWORKD, FIREWALLD].map(Into::into));
-    survey.files.extend([UFW_SETTINGS, OS_RELEASE].map(Into::into));
+    survey.units.extend([DOCKER, CONTAINERD, NETWORK_MANAGER, NETWORKD].map(Into::into));
+    survey.files.push(OS_RELEASE.into());
     survey.sysctls.push(KERNEL.into());
 }
 
@@ -41,7 +38,7 @@ fn is_in_use(facts: &Facts, unit: &str) -> bool {
 }
 
 /// Whether a file of shell assignments has this one, quoted or not.
-fn states(facts: &Facts, path: &str, assignment: &str) -> bool {
+pub(super) fn states(facts: &Facts, path: &str, assignment: &str) -> bool {
     facts.text(path).unwrap_or_default().lines().any(|line| line.trim().replace('"', "") == assignment)
 }
 
@@ -54,22 +51,6 @@ pub fn adapt(facts: &Facts, wanted: &mut Wanted) {
             }
         }
     }
-}
-
-/// Only at a host's first install, and no refusal, since the rules may allow all that is needed.
-pub fn firewall_note(observed: &Observed) -> Option<Problem> {
-    // ufw's unit is active also when ufw is off.
-    let is_guarded = |facts: &Facts| facts.is_active(FIREWALLD) || states(facts, UFW_SETTINGS, "ENABLED=yes");
-    let mut guarded =
-        observed.hosts.iter().filter(|(_, facts)| facts.started.is_empty() && is_guarded(facts));
-    let (first, _) = guarded.next()?;
-    let others = match guarded.count() {
-        0 => String::new(),
-        more => format!(" and {more} more"),
-    };
-    let note =
-        Problem::new(format!("firewalld or ufw is on at {first}{others}, and Keelson does not change it"));
-    Some(note.hint("allow the cluster's ports between the hosts, and forwarding for the pod ranges"))
 }
 
 /// Keeps a node's network manager off the pod network's interfaces and routes.
@@ -132,7 +113,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{Content, StoredFile, UnitState};
+    use crate::{Content, Observed, StoredFile, UnitState};
 
     /// A spec with a node and an etcd host, and facts in which these units run.
     fn running(units: &[&str]) -> (Spec, Facts) {
@@ -171,18 +152,6 @@ mod tests {
         let mut facts = running(&[]).1;
         facts.files.insert(path.into(), StoredFile { mode: 0o644, text: keelson_spec::Secret::new(text) });
         facts
-    }
-
-    #[test]
-    fn a_firewall_is_noted_at_the_first_install() {
-        let is_noted = |facts: Facts| {
-            let hosts = [(keelson_spec::Name::known("node"), facts)].into();
-            firewall_note(&Observed { hosts, ..Observed::default() }).is_some()
-        };
-        assert!(is_noted(running(&[FIREWALLD]).1));
-        assert!(is_noted(holding(UFW_SETTINGS, "# ufw\nENABLED=yes\n")));
-        assert!(!is_noted(holding(UFW_SETTINGS, "ENABLED=no\n")));
-        assert!(!is_noted(Facts { started: [KUBELET.to_owned()].into(), ..running(&[FIREWALLD]).1 }));
     }
 
     #[test]
