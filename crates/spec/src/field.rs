@@ -52,6 +52,10 @@ pub fn put(
                     None => return Err(format!("`{path}` has no item `{key}`")),
                 },
             };
+            if value.is_null() && rest.is_empty() {
+                items.drain(indices.start..indices.end.min(items.len()));
+                return Ok(());
+            }
             items.resize(items.len().max(indices.end), Value::Null);
             indices.into_iter().try_for_each(|index| {
                 put(&mut items[index], rest, value, &join(path, &index.to_string()), reached)

@@ -37,6 +37,12 @@ fn values_keep_their_spelling_and_paths_follow_the_file() {
 }
 
 #[test]
+fn null_takes_an_item_out_of_a_list() {
+    let spec = build(GOOD, &["hosts.w1=null"]).unwrap();
+    assert_eq!(Vec::from_iter(spec.hosts.iter().map(|host| host.name.as_str())), ["cp1"]);
+}
+
+#[test]
 fn every_mistake_is_reported_with_its_line() {
     let text = GOOD
         .replace("kubernetes:", "kubernets:")
