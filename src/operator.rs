@@ -137,7 +137,9 @@ impl Operator {
 
     pub async fn plan(&mut self, goal: &Goal) -> Result<Plan> {
         self.observe(goal, &[]).await?;
-        Ok(keelson_plan::plan(self.inputs(goal))?)
+        let mut plan = keelson_plan::plan(self.inputs(goal))?;
+        crate::secrets::hide_replaced(&mut plan);
+        Ok(plan)
     }
 
     /// Reads what planning needs beyond the hosts' facts, and the objects at `more_paths`.

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::RwLock;
 
+use keelson_plan::Plan;
 use keelson_spec::HIDDEN;
 
 /// Hiding a shorter one would blot out ordinary words, and show by the gaps what it is.
@@ -28,6 +29,18 @@ pub fn hide(text: impl ToString) -> String {
     spellings.iter().fold(text.to_string(), |text, secret| text.replace(secret, HIDDEN))
 }
 
+/// A line that brings a vaulted value may replace one with an earlier value, which no vault lists any more.
+pub fn hide_replaced(plan: &mut Plan) {
+    let edits = plan.steps.iter_mut().flat_map(|step| &mut step.edits);
+    for (before, after) in edits.filter_map(|edit| edit.texts.as_mut()) {
+        let is_in = |text: &str, line: &str| text.lines().any(|other| other == line);
+        if after.lines().any(|line| hide(line) != line && !is_in(before, line)) {
+            let shown = before.lines().map(|line| if is_in(after, line) { line } else { HIDDEN });
+            *before = shown.flat_map(|line| [line, "\n"]).collect();
+        }
+    }
+}
+
 /// The value as JSON, with its keys left as they are.
 pub fn hide_in(value: &impl serde::Serialize) -> serde_json::Result<serde_json::Value> {
     fn visit(value: &mut serde_json::Value) {
@@ -41,4 +54,26 @@ pub fn hide_in(value: &impl serde::Serialize) -> serde_json::Result<serde_json::
     let mut value = serde_json::to_value(value)?;
     visit(&mut value);
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_plan::{Action, Edit, EditKind, Step};
+
+    use super::*;
+
+    #[test]
+    fn a_rotated_value_shows_on_neither_side_of_a_diff() {
+        remember(&["new-token".to_owned()].into());
+        let before_as_shown = |before: &str, after: &str| {
+            let texts = Some((before.into(), after.into()));
+            let edits = vec![Edit { texts, ..Edit::new(EditKind::Change, "unit") }];
+            let mut plan =
+                Plan { steps: vec![Step { edits, ..Step::new("", Action::Join) }], ..Plan::default() };
+            hide_replaced(&mut plan);
+            hide(&plan.steps[0].edits[0].texts.as_ref().unwrap().0)
+        };
+        assert_eq!(before_as_shown("a=1\nb=old-token\n", "a=1\nb=new-token\n"), format!("a=1\n{HIDDEN}\n"));
+        assert_eq!(before_as_shown("a=1\nb=new-token\n", "a=2\nb=new-token\n"), format!("a=1\nb={HIDDEN}\n"));
+    }
 }
