@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use keelson_pki::Keyring;
-use keelson_plan::{Cluster, Content, Goal, Inputs, Observed};
+use keelson_artifacts::without_secrets;
+use keelson_pki::{Identity, Keyring};
+use keelson_plan::{Cluster, Content, File, Goal, Inputs, NodeEdit, Observed, Wanted, delivery};
 use keelson_problem::Problem;
 use rayon::prelude::*;
+use serde_json::{Value, json};
 
 use crate::input::Input;
 use crate::output::{self, count};
@@ -28,7 +30,9 @@ pub fn run(args: Args) -> Result<()> {
     let mut sources = Sources::open(&spec, None)?;
     let missing = sources.read_cached_manifests(&spec)?;
     let now = keelson_execute::now();
-    let (observed, keyring) = (Observed::assumed(&spec, now), Keyring::generate(now)?);
+    let (observed, mut keyring) = (Observed::assumed(&spec, now), Keyring::generate(now)?);
+    // A pod may carry a digest of these, and two renderings of one inventory should be the same.
+    keyring.authorities.iter_mut().for_each(|keys| keys.signer.certificate.clear());
     let Sources { catalogue, manifests, .. } = &sources;
     let inputs = Inputs {
         spec: &spec,
@@ -46,7 +50,7 @@ pub fn run(args: Args) -> Result<()> {
     for release in keelson_plan::releases(&cluster) {
         let Some(pin) = missing.iter().find(|file| file.name == release.manifest) else { continue };
         output::note(format!("{} is not in the cache, so its pin and patches stand in for it", pin.name));
-        let text = keelson_yaml::to_string(&serde_json::json!({"pin": pin, "release": release}))?;
+        let text = keelson_yaml::to_string(&json!({"pin": pin, "release": release}))?;
         write(&args.out.join(format!("manifests/{}.patches.yaml", release.name)), &text)?;
     }
     for (name, stand_in) in sources.addon_stand_ins(&spec) {
@@ -61,7 +65,7 @@ pub fn run(args: Args) -> Result<()> {
     for group in &groups {
         let objects = group.objects.iter().map(|object| match object["kind"].as_str() {
             Some("Secret") => keelson_yaml::to_string(
-                &serde_json::json!({"apiVersion": "v1", "kind": "Secret", "metadata": object["metadata"]}),
+                &json!({"apiVersion": "v1", "kind": "Secret", "metadata": object["metadata"]}),
             ),
             _ => keelson_yaml::to_string(object),
         });
@@ -70,8 +74,14 @@ pub fn run(args: Args) -> Result<()> {
             &objects.collect::<Result<Vec<_>, _>>()?.join("---\n"),
         )?;
     }
+    let nodes: Vec<_> = spec.nodes().collect();
+    let nodes =
+        nodes.par_iter().map(|host| keelson_yaml::to_string(&NodeEdit::new(&cluster, host).new_node()));
+    write(&args.out.join("manifests/nodes.yaml"), &nodes.collect::<Result<Vec<_>, _>>()?.join("---\n"))?;
+    write(&args.out.join("downloads.yaml"), &keelson_yaml::to_string(&downloads(&cluster))?)?;
     spec.hosts.par_iter().try_for_each(|host| {
         let (wanted, folder) = (cluster.wanted(host), args.out.join("hosts").join(host.name.as_str()));
+        write(&folder.join("certificates.yaml"), &keelson_yaml::to_string(&certificates(&wanted))?)?;
         wanted.all_files().try_for_each(|file| match &file.content {
             Content::Text(text) => write(&folder.join(file.path.trim_start_matches('/')), text),
             _ => Ok(()),
@@ -80,19 +90,45 @@ pub fn run(args: Args) -> Result<()> {
     eprintln!(
         "Rendered {} and {} in {}",
         count(spec.hosts.len(), "host"),
-        count(groups.len(), "manifest"),
+        count(groups.len() + 1, "manifest"),
         args.out.display()
     );
     Ok(())
 }
 
+/// Whom each of the host's certificates is for, by its path.
+fn certificates(wanted: &Wanted) -> Value {
+    let describe = |file: &File| {
+        let Content::Credential(credential) = &file.content else { return None };
+        let Identity { common_name, group, names, .. } = &credential.identity;
+        let about =
+            json!({"commonName": common_name, "group": group, "names": names, "days": credential.days});
+        Some((file.path.clone(), about))
+    };
+    wanted.all_files().filter_map(describe).collect()
+}
+
+/// What each kind of host gets, and how it travels.
+fn downloads(cluster: &Cluster) -> Value {
+    let describe = |hosts: Vec<&keelson_spec::Host>| {
+        let needs = delivery::needs(cluster, hosts[0]);
+        json!({
+            "hosts": Vec::from_iter(hosts.iter().map(|host| &host.name)),
+            "files": Vec::from_iter(needs.files.iter().map(|file| without_secrets(&file.url))),
+            "images": Vec::from_iter(needs.images.iter().map(|(image, _)| &image.reference)),
+        })
+    };
+    json!({"settings": cluster.spec.artifacts, "needs": Vec::from_iter(delivery::kinds(cluster).into_iter().map(describe))})
+}
+
 /// Clears an earlier rendering, so that nothing stale is left in it, and touches nothing else.
 fn prepare(out: &Path) -> Result<()> {
-    for folder in ["hosts", "manifests"].map(|name| out.join(name)).iter().filter(|folder| folder.exists()) {
-        if !out.join(MARK).exists() {
-            let message = format!("{} exists, and is not from an earlier rendering", folder.display());
-            return Err(Problem::new(message).hint("choose another folder for --out").into());
-        }
+    let parts = ["hosts", "manifests", "downloads.yaml"].map(|name| out.join(name));
+    if let Some(part) = parts.iter().find(|part| part.exists() && !out.join(MARK).exists()) {
+        let message = format!("{} exists, and is not from an earlier rendering", part.display());
+        return Err(Problem::new(message).hint("choose another folder for --out").into());
+    }
+    for folder in parts.iter().filter(|part| part.is_dir()) {
         std::fs::remove_dir_all(folder).with_context(|| format!("cannot clear {}", folder.display()))?;
     }
     write(&out.join(MARK), "")

@@ -218,3 +218,20 @@ fn settings_that_would_stop_the_api_or_dns_are_refused() {
         ("dns.zones=[{names: [a.example], servers: ['ns.example }']}]", "is not an address"),
     ]);
 }
+
+#[test]
+fn what_is_in_no_file_on_a_host_is_rendered_too() {
+    let settings = [
+        "hosts.w1.labels={disk: ssd}",
+        "hosts.w1.taints=['dedicated=db:NoSchedule']",
+        "api.extraNames=[api.example.com]",
+        "artifacts.tools=[helm]",
+        "artifacts.mirror=https://user:hunter2@mirror.example.com",
+    ];
+    let rendering = Rendering::of(CLUSTER, &settings);
+    let node = rendering.object("nodes", "Node", "w1");
+    assert_eq!([&node["metadata"]["labels"]["disk"], &node["spec"]["taints"][0]["value"]], ["ssd", "db"]);
+    rendering.holds("hosts/cp1/certificates.yaml", &["- api.example.com"]);
+    rendering.holds("downloads.yaml", &["mirror.example.com/get.helm.sh/"]);
+    assert!(!rendering.text("downloads.yaml").contains("hunter2"));
+}

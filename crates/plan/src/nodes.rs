@@ -91,7 +91,7 @@ pub struct NodeEdit {
 }
 
 impl NodeEdit {
-    pub(crate) fn new(cluster: &Cluster, host: &Host) -> Self {
+    pub fn new(cluster: &Cluster, host: &Host) -> Self {
         let [mut labels, annotations] = crate::network::node_marks(cluster.spec, host);
         let mut taints = host.taints.clone();
         if host.has(Role::ControlPlane) {

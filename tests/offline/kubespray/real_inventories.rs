@@ -61,11 +61,15 @@ fn ordinary_inventories_need_only_a_supported_version() {
         "02-sample-v2.31/with",
         "/03-",
         "/06-",
+        "/07-",
         "/08-",
         "/09-",
+        "/11-",
         "/12-",
+        "/13-",
         "/14-",
         "/15-",
+        "/16-",
     ];
     for case in
         cases().iter().filter(|case| ordinary.iter().any(|name| case.to_string_lossy().contains(name)))
