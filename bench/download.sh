@@ -65,7 +65,7 @@ quietly "$KEELSON" artifacts fetch large
 compare 'Bundle 1 GiB' keelson=bundle
 compare 'Verify 1 GiB from a bundle' keelson=unbundle
 
-((EUID == 0)) || { left_out 'installing 1 GiB, which needs root' && exit; }
+needs_root
 unset KEELSON_INVENTORY
 rm "$WORK/bundle"
 # The cache holds the file by now, so the lab needs no route to the server.

@@ -1,69 +1,69 @@
 #!/bin/bash
-# Installs a cluster on three fresh lab hosts, each control plane, etcd and worker, until `apply` returns. Then
-# waits for a DaemonSet to be ready on all three, and applies again with nothing to change. The peer is the
-# tuned kubeadm script in ../shared/lab, on the same kind of host, which ends with such a DaemonSet. Needs root.
+# Installs a cluster on three fresh lab hosts, each control plane, etcd and worker, runs again with nothing to do,
+# and adds a worker. The peers are the tuned kubeadm script in ../shared/lab, and Kubespray. Needs root.
+# Kubespray takes a quarter of an hour, so it runs KUBESPRAY_RUNS times, by default once.
 # shellcheck source=bench/lib.sh
 source "$(dirname "$0")/lib.sh"
+# shellcheck source=bench/parts/kubeadm.sh
+source "$REPO/bench/parts/kubeadm.sh"
+# shellcheck source=bench/parts/kubespray.sh
+source "$REPO/bench/parts/kubespray.sh"
 
-((EUID == 0)) || { left_out 'labs need root' && exit; }
-recipe=$SHARED/lab
+needs_root
+INSTALL='1. Install three control planes' AGAIN='2. Nothing to do' GROW='3. Add a worker'
 
-cat >"$WORK/probe.yaml" <<'YAML'
-apiVersion: apps/v1
-kind: DaemonSet
-metadata: {name: web}
-spec:
-  selector: {matchLabels: {name: web}}
-  template:
-    metadata: {labels: {name: web}}
-    spec:
-      containers: [{name: web, image: "busybox:lab", command: [httpd, -f, -h, /tmp]}]
-YAML
-
-keelson_install() {
-  lab_up --bare
-  sync
-  measure "$KEELSON" lab exec --name "$LAB" -- keelson apply --yes
-}
-
-# Goes on with the same cluster, and counts the install's time too.
-keelson_with_pods() {
-  local install
-  install=$(tail -n 1 "$WORK/.samples.0")
-  # shellcheck disable=SC2016
-  measure "$KEELSON" lab exec --name "$LAB" -- sh -ec 'kubectl apply -f "$0"
-    kubectl wait --for=jsonpath={.status.numberReady}=3 daemonset/web --timeout=180s' "$WORK/probe.yaml"
-  sed -i "\$ c $(echo "$install $(tail -n 1 "$samples")" | awk '{ print $1 + $4, $2 + $5, $3 }')" "$samples"
-}
-
-keelson_unchanged() { measure "$KEELSON" lab exec --name "$LAB" -- keelson apply --yes; }
-
-# The script takes its programs and images from a folder that the recipe beside it fills.
-prepare_kubeadm() {
-  local built=/var/cache/keelson/bench-kubeadm
-  if [[ ! -e $built/complete ]]; then
-    rm -rf --one-file-system "$built"
-    install -d -m 700 "$built"
-    LAB_DIR=$built quietly unshare --mount "$recipe/machines.sh" image
-    LAB_DIR=$built quietly unshare --mount "$recipe/artifacts.sh"
-    touch "$built/complete"
+with_keelson() {
+  local install roles=(--set 'hosts.*.roles=[control-plane, etcd, worker]' --set 'hosts.w1.roles=[worker]')
+  lab_up --bare --workers 1 "${roles[@]}"
+  lab exec -- keelson convert --set hosts.w1=null >"$WORK/three.yaml"
+  local three=(env -u KEELSON_SET "KEELSON_INVENTORY=$WORK/three.yaml")
+  row "$INSTALL" keelson
+  measure_in_lab "${three[@]}" keelson apply --yes
+  if [[ -e $WORK/$CURRENT ]]; then
+    # The kubeadm script ends with this DaemonSet, where `apply` ends with CoreDNS.
+    install=$(tail -n 1 "$samples")
+    row "$INSTALL" 'keelson, then a DaemonSet'
+    # shellcheck disable=SC2016
+    measure_in_lab "${three[@]}" sh -ec 'kubectl apply -f "$0"
+      kubectl wait --for=jsonpath={.status.numberReady}=3 daemonset/probe --timeout=180s' "$RECIPE/probe.yaml"
+    sed -i "\$ c $(echo "$install $(tail -n 1 "$samples")" | awk '{ print $1 + $4, $2 + $5, $3 }')" "$samples"
   fi
-  mkdir -p "$WORK/run/$LAB"
-  ln -s "$built"/{bin,cni,images} "$WORK"
-  ln -s "/var/lib/keelson-lab/$LAB/ssh_config" "$WORK/run/$LAB"
+  row "$AGAIN" keelson
+  measure_in_lab "${three[@]}" keelson apply --yes
+  row "$GROW" keelson
+  measure_in_lab keelson apply --yes
 }
 
-kubeadm_install() {
+with_kubeadm() {
   lab_up --bare
-  sync
-  LAB_DIR=$WORK measure "$KEELSON" lab exec --name "$LAB" -- "$recipe/kubeadm.sh" "$LAB"
+  row "$INSTALL" 'kubeadm script'
+  LAB_DIR=$WORK/$CURRENT measure_in_lab "$RECIPE/kubeadm.sh" "$LAB"
+  local install
+  install=$(tail -n 1 "$samples")
+  row "$AGAIN" "the kubeadm script's install"
+  echo "$install" >>"$samples"
 }
 
-contenders=(keelson=keelson_install 'keelson, then a DaemonSet=keelson_with_pods' 'keelson, no change=keelson_unchanged')
-if [[ -x $recipe/kubeadm.sh ]]; then
-  prepare_kubeadm
-  contenders+=(kubeadm=kubeadm_install)
-else
-  left_out "kubeadm, since there is no $recipe"
+with_kubespray() {
+  kubespray_lab
+  row "$INSTALL" Kubespray
+  playbook cluster.yml
+  row "$AGAIN" Kubespray
+  playbook cluster.yml
+  echo 'w1 ansible_host=10.77.0.21 ip=10.77.0.21' >>"$WORK/inventory/hosts.ini"
+  row "$GROW" Kubespray
+  playbook scale.yml --limit w1
+}
+
+kubeadm_runs=0 kubespray_runs=0
+if has_kubeadm; then
+  prepare_kubeadm $CURRENT
+  kubeadm_runs=$RUNS
+  ! has_kubespray || kubespray_runs=${KUBESPRAY_RUNS:-1}
 fi
-compare 'install, 3 control planes' "${contenders[@]}"
+for ((run = 0; run < RUNS; run++)); do
+  with_keelson
+  ((run >= kubeadm_runs)) || with_kubeadm
+  ((run >= kubespray_runs)) || with_kubespray
+done
+report

@@ -15,6 +15,7 @@ SHARED=$(dirname "$REPO")/shared
 KEELSON=${KEELSON:-$REPO/target/release/keelson}
 RUNS=${RUNS:-5}
 WORK=$(mktemp -d)
+PATH=$REPO/target/tools/bin:$PATH
 export REPO SHARED KEELSON RUNS WORK
 
 # The lab for `lab_up` and `lab`, taken down at the end.
@@ -29,11 +30,15 @@ trap finish EXIT
 # ACTION ARGUMENT...
 lab() { "$KEELSON" lab "$1" --name "$LAB" "${@:2}"; }
 
+# COMMAND...: times it in the lab's network.
+measure_in_lab() { measure "$KEELSON" lab exec --name "$LAB" -- "$@"; }
+
 # ARGUMENT...: a fresh lab in place of the last one.
 lab_up() {
   touch "$WORK/.lab"
   quietly lab down
   quietly lab up "$@"
+  sync
 }
 
 # COMMAND...: shows its messages only if it fails.
@@ -44,7 +49,15 @@ quietly() {
 # REASON: for rows that cannot be measured here.
 left_out() { echo "left out: $*" >&2; }
 
-# PROGRAM ARGUMENT...: records the wall time, CPU time and peak memory of one run, for `compare`.
+needs_root() { ((EUID == 0)) || { left_out 'labs need root' && exit; }; }
+
+# CASE TOOL: chooses the row that `measure` adds to.
+row() {
+  grep -qsxF "$1|$2" "$WORK/.rows" || echo "$1|$2" >>"$WORK/.rows"
+  samples=$WORK/.samples.$(grep -nxF "$1|$2" "$WORK/.rows" | cut -d: -f1)
+}
+
+# PROGRAM ARGUMENT...: records the wall time, CPU time and peak memory of one run, in the current row.
 # The last two are the program's own, so they do not count what lab hosts do.
 measure() {
   local TIMEFORMAT='%3R %3U %3S' wall user system
@@ -59,30 +72,33 @@ spread() {
     awk '{ v[NR] = $1 } END { print (v[int((NR + 1) / 2)] + v[int(NR / 2) + 1]) / 2, v[1], v[NR] }'
 }
 
-# TITLE LABEL=COMMAND...: runs each command $RUNS times, in turn, so that a busy spell hits all alike.
+# Prints the rows so far, and forgets them. A ratio is a row's median over that of the first row of its case.
+report() {
+  local number title tool last='' first
+  if [[ ! -e $WORK/.header ]]; then
+    echo '| Case | Tool | Runs | Wall s, median (range) | Ratio | CPU s | Peak MiB |' | tee "$WORK/.header"
+    echo '|---|---|---|---|---|---|---|'
+  fi
+  grep -n . "$WORK/.rows" | sed 's/:/|/' | sort -st'|' -k2,2 | while IFS='|' read -r number title tool; do
+    samples=$WORK/.samples.$number
+    [[ $title == "$last" ]] || first=$(spread "$samples" 1) last=$title
+    echo "$(wc -l <"$samples") $(spread "$samples" 1) $(spread "$samples" 2) $(spread "$samples" 3) $first" |
+      TITLE=$title TOOL=$tool awk '{ printf "| %s | %s | %d | %.3f (%.3f to %.3f) | %.1f | %.3f | %.0f |\n",
+        ENVIRON["TITLE"], ENVIRON["TOOL"], $1, $2, $3, $4, $2 / $11, $5, $8 }'
+  done
+  rm "$WORK"/.samples.* "$WORK/.rows"
+}
+
+# CASE TOOL=COMMAND...: runs each command $RUNS times, in turn, so that a busy spell hits all alike, and reports.
 # A command is a function with any arguments, split at spaces, that prepares and calls `measure` once.
-# Prints a table row for each. Ratios are its medians over the first one's.
 compare() {
-  local title=$1 contenders=("${@:2}") run index samples words first
-  rm -f "$WORK"/.samples.*
+  local run contender words
   for ((run = 0; run < RUNS; run++)); do
-    for index in "${!contenders[@]}"; do
-      samples=$WORK/.samples.$index
-      read -ra words <<<"${contenders[index]#*=}"
+    for contender in "${@:2}"; do
+      row "$1" "${contender%%=*}"
+      read -ra words <<<"${contender#*=}"
       "${words[@]}"
     done
   done
-  if [[ ! -e $WORK/.header ]]; then
-    echo "| Case | Tool | Wall s, median of $RUNS (range) | Ratio | CPU s | Ratio | Peak MiB |" | tee "$WORK/.header"
-    echo '|---|---|---|---|---|---|---|'
-  fi
-  first="$(spread "$WORK/.samples.0" 1) $(spread "$WORK/.samples.0" 2)"
-  for index in "${!contenders[@]}"; do
-    samples=$WORK/.samples.$index
-    echo "$(spread "$samples" 1) $(spread "$samples" 2) $(spread "$samples" 3) $first" |
-      TITLE=$title LABEL=${contenders[index]%%=*} awk '
-        function ratio(own, base) { return base > 0 ? sprintf("%.1f", own / base) : "-" }
-        { printf "| %s | %s | %.3f (%.3f to %.3f) | %s | %.3f | %s | %.0f |\n",
-            ENVIRON["TITLE"], ENVIRON["LABEL"], $1, $2, $3, ratio($1, $10), $4, ratio($4, $13), $7 }'
-  done
+  report
 }

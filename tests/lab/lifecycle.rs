@@ -180,7 +180,7 @@ fn bad_options_are_refused_before_anything_boots() {
     let Some(_turn) = Turn::take() else { return };
     let lab = Lab::named("refused");
     lab.run("up", &["--control-planes", "0"]).exits(2).says("1 to 9 control planes");
-    lab.run("up", &["--workers", "200"]).exits(2).says("at most 50 hosts");
+    lab.run("up", &["--workers", "200"]).exits(2).says("at most 200 hosts");
     lab.run("up", &["--set", "network.plugin=rooted"]).exits(2).says("routed");
     lab.exec(&["true"]).exits(2).says("there is no lab");
     Run::of(Command::new(KEELSON).args(["lab", "down", "--name", "a/b"])).exits(2).says("cannot name a lab");

@@ -10,7 +10,7 @@ use keelson_spec::{Host, Spec};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-const MOST_HOSTS: usize = 50;
+const MOST_HOSTS: usize = 200;
 const MOST_CONTROL_PLANES: u8 = 9;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -160,7 +160,7 @@ impl World {
         observed
     }
 
-    fn with_inputs<T>(
+    pub fn with_inputs<T>(
         &self,
         goal: &Goal,
         work: impl FnOnce(Inputs) -> Result<T, Refusal>,

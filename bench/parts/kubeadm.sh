@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# kubeadm as a peer, through the script and the recipe in ../shared/lab. Those are written for one version.
+RECIPE=$SHARED/lab
+CURRENT=1.34.3 PREVIOUS=1.33.4
+
+has_kubeadm() { [[ -x $RECIPE/kubeadm.sh ]] || { left_out "peers, since there is no $RECIPE" && false; }; }
+
+# VERSION: gives $WORK/VERSION the recipe's scripts, programs and images for that version.
+prepare_kubeadm() {
+  local built=/var/cache/keelson/bench-kubeadm/$1 hosts=/var/cache/keelson/bench-kubeadm/hosts folder=$WORK/$1
+  mkdir -p "$folder/run/$LAB"
+  cp "$RECIPE"/{kubeadm.sh,artifacts.sh,probe.yaml} "$folder"
+  [[ $1 == "$CURRENT" ]] || sed -i "s/$CURRENT/$1/g; s/pause:3.10.1/pause:3.10/" "$folder"/*.sh
+  if [[ ! -e $hosts/complete ]]; then
+    rm -rf --one-file-system "$hosts" && install -d -m 700 "$hosts"
+    LAB_DIR=$hosts quietly unshare --mount "$RECIPE/machines.sh" image
+    touch "$hosts/complete"
+  fi
+  if [[ ! -e $built/complete ]]; then
+    rm -rf --one-file-system "$built" && mkdir -p "$built" && ln -s "$hosts/rootfs" "$built"
+    LAB_DIR=$built quietly unshare --mount "$folder/artifacts.sh"
+    touch "$built/complete"
+  fi
+  ln -s "$built"/{bin,cni,images} "$hosts/rootfs" "$folder"
+  ln -s "/var/lib/keelson-lab/$LAB/ssh_config" "$folder/run/$LAB"
+}

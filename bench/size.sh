@@ -1,0 +1,24 @@
+#!/bin/bash
+# How `validate`, `render` and planning grow with the hosts. The planner's hosts are simulated, and its
+# peak memory includes them.
+# shellcheck source=bench/lib.sh
+source "$(dirname "$0")/lib.sh"
+# shellcheck source=bench/parts/inventory.sh
+source "$REPO/bench/parts/inventory.sh"
+
+validate() { measure "$KEELSON" validate -i "$WORK/$1/hosts.ini"; }
+render() {
+  rm -rf "$WORK/out"
+  measure "$KEELSON" render -i "$WORK/$1/hosts.ini" --out "$WORK/out"
+}
+# HOSTS new|settled: it prints the seconds that planning took, without those of setting the hosts up.
+plan() {
+  /usr/bin/time -f %M -o "$WORK/.memory" "$planner" "$@" | awk -v peak="$WORK/.memory" \
+    '{ seconds = $1 } END { getline kib <peak; print seconds, seconds, kib / 1024 }' >>"$samples"
+}
+
+planner=$(cargo build --quiet --release --workspace --example large --message-format json |
+  sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
+for hosts in 500 5000; do generate $hosts; done
+for work in validate render; do compare $work "500 hosts=$work 500" "5,000 hosts=$work 5000"; done
+for state in new settled; do compare "plan, $state" "500 hosts=plan 500 $state" "5,000 hosts=plan 5000 $state"; done
