@@ -1,6 +1,6 @@
 //! Applying, pruning and awaiting objects.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use keelson_plan::objects::{self, LEDGER};
@@ -56,20 +56,57 @@ impl Api {
             _ if objects::is_workload(object) => 2,
             _ => 1,
         };
+        if prune.iter().any(|path| objects::short_name(path).starts_with("kubevirts/")) {
+            self.refuse_to_lose_machines().await?;
+        }
         // On record before they exist, so that a run that dies leaves nothing that cannot be pruned.
-        self.record(group, &[paths, prune].concat()).await?;
+        // The record is pruned backwards, and the next run must keep this one's order.
+        let recorded: Vec<_> = paths.iter().chain(prune.iter().rev()).cloned().collect();
+        self.record(group, &recorded).await?;
         for number in 0..=3 {
             try_join_all(
                 changed.iter().filter(|object| round(object) == number).map(|object| self.apply(object)),
             )
             .await?;
         }
-        for path in prune {
-            self.delete(path)
+        let last_workload = prune.iter().rposition(|path| path.starts_with("/apis/apps/"));
+        for (index, path) in prune.iter().enumerate() {
+            self.prune(path, last_workload.is_some_and(|last| index < last))
                 .await
                 .with_context(|| format!("cannot delete {}", objects::short_name(path)))?;
         }
         if prune.is_empty() { Ok(()) } else { self.record(group, paths).await }
+    }
+
+    /// An operator that is pruned before it has lifted a finalizer would leave the object stranded.
+    async fn prune(&self, path: &str, may_need_operator: bool) -> Result<()> {
+        let query = format!("{path}?propagationPolicy=Background");
+        let deleted = self.call(Method::DELETE, &query, None).await?.found()?;
+        if !may_need_operator || deleted.is_none_or(|object| object["metadata"]["finalizers"].is_null()) {
+            return Ok(());
+        }
+        keep_trying(self.limit, || async {
+            let Some(object) = self.get(path).await? else { return Ok(()) };
+            Err(anyhow!(
+                "its finalizers {} remain, so the add-on's workloads stay; \
+                 mend their controller or remove them, and apply again",
+                object["metadata"]["finalizers"]
+            ))
+        })
+        .await
+    }
+
+    /// KubeVirt deletes every machine as it goes. Its own check holds only once it was ready on all nodes.
+    async fn refuse_to_lose_machines(&self) -> Result<()> {
+        for kind in ["virtualmachines", "virtualmachineinstances"] {
+            let found = self.get(&format!("/apis/kubevirt.io/v1/{kind}?limit=1")).await?.unwrap_or_default();
+            ensure!(
+                found["items"][0].is_null(),
+                "removing KubeVirt would delete its machines; \
+                 switch it on again, or delete those that `kubectl get {kind} -A` lists"
+            );
+        }
+        Ok(())
     }
 
     pub(crate) async fn await_workload(&self, path: &str, excused: usize) -> Result<()> {
