@@ -133,6 +133,37 @@ fn a_running_cluster_rotates_to_the_users_authority() {
     lab.keelson(&["certs", "rotate-ca", "--yes", "-i", &path]).exits(2).says("in use already");
 }
 
+/// The operator never starts, so the test makes the definition and the finalizer that it would.
+fn kubevirt_stays_until_it_is_safe_to_remove(lab: &Lab, spec: &Value) {
+    let mut spec = spec.clone();
+    spec["addons"]["kubevirt"]["enabled"] = false.into();
+    spec["rollout"]["healthTimeoutSeconds"] = 5.into();
+    let path = lab.write("without.yaml", &keelson_yaml::to_string(&spec).unwrap());
+    let is_refused = |cause| {
+        lab.keelson(&["apply", "--yes", "-i", &path]).exits(1).says(cause);
+        shell(
+            lab,
+            "kubectl get -n kubevirt kubevirt/kubevirt deploy/virt-operator clusterrole/kubevirt-operator",
+        )
+        .exits(0);
+    };
+    let set_finalizers = |list: Value| {
+        let patch = json!({"metadata": {"finalizers": list}}).to_string();
+        lab.kubectl(&["patch", "-n", "kubevirt", "kubevirt/kubevirt", "--type=merge", "-p", &patch]).exits(0);
+    };
+    let create = |file: &str| shell(lab, &format!("kubectl create -f '{FIXTURES}/kubevirt/{file}'"));
+    create("definition.yaml").exits(0);
+    eventually("the definition to be served", 20, || create("machine.yaml"));
+    is_refused("would delete its machines");
+    lab.kubectl(&["delete", "virtualmachines", "--all"]).exits(0);
+    set_finalizers(json!(["example.com/operator"]));
+    // The second run reads its order from the record that the first one left.
+    for _ in 0..2 {
+        is_refused("example.com/operator");
+    }
+    set_finalizers(Value::Null);
+}
+
 /// No registry is in reach, so the pods are made and admitted, and never start.
 #[test]
 #[ignore = "needs KEELSON_TEST_ADDONS, a folder that holds the built-in add-ons' files in upstream's layout"]
@@ -177,13 +208,20 @@ fn every_built_in_add_on_is_accepted_by_the_api_and_removed() {
         mapped[plugin] = json!({"manifest": format!("{out}/manifests/addon-{plugin}.yaml")});
     }
     let names = keelson_spec::built_in_addons().filter(|name| !matches!(*name, "cilium" | "weave"));
-    let plain: Value = names.map(|name| (name, json!({}))).collect();
-    let releases = Path::new(&upstream).join("github.com/cert-manager/cert-manager/releases/download");
-    let release = releases.read_dir().unwrap().next().unwrap().unwrap().file_name();
+    let mut plain: Value = names.map(|name| (name, json!({}))).collect();
+    // A chart that was packaged from its source has another checksum than the published one.
+    let repackaged = Path::new(&upstream).join("repackaged.yaml");
+    let pins = repackaged.exists().then(|| keelson_yaml::load_file(&repackaged).unwrap().to_json());
+    for (name, sha256) in pins.iter().flat_map(|pins| pins.as_object().unwrap()) {
+        skip(&format!("the published checksum of {name}, which is repackaged"));
+        plain[name]["sha256"] = sha256.clone();
+    }
+    mapped["fluent-bit"] = plain["fluent-bit"].clone();
+    mapped["fluent-bit"]["values"] =
+        json!({"config": {"outputs": "[OUTPUT]\n    Name forward\n    Match *\n"}});
 
     spec["artifacts"]["preloadImages"] = false.into();
-    for mut addons in [plain, mapped] {
-        addons["cert-manager"]["version"] = release.to_str().into();
+    for (mut addons, output) in [(plain, "Name stdout"), (mapped, "Name forward")] {
         addons.as_object_mut().unwrap().values_mut().for_each(|addon| addon["wait"] = false.into());
         spec["addons"] = addons;
         converge(&lab, &spec);
@@ -192,6 +230,12 @@ fn every_built_in_add_on_is_accepted_by_the_api_and_removed() {
         });
         let refused = lab.kubectl(&["get", "events", "-A", "--field-selector", "reason=FailedCreate"]).ok();
         assert!(!refused.contains("PodSecurity") && !refused.contains("is invalid"), "{refused}");
+        let config =
+            lab.kubectl(&["get", "configmap", "-n", "fluent-bit", "fluent-bit", "-o", "jsonpath={.data}"]);
+        assert!(!config.says(output).says("*_fluent-bit_fluent-bit-*.log").ok().contains("elasticsearch"));
+        if spec["addons"]["kubevirt"].is_object() {
+            kubevirt_stays_until_it_is_safe_to_remove(&lab, &spec);
+        }
         spec["addons"] = json!({});
         converge(&lab, &spec);
         // It is kept, and could not take the next round's size and class.

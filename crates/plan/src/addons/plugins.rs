@@ -12,7 +12,8 @@ fn is(plugin: Plugin, spec: &Spec, recipe: &Recipe) -> bool {
 
 /// A chart's values: first Keelson's, which the user's files override, and then the user's own.
 pub fn chart_values(spec: &Spec, recipe: &Recipe) -> [Value; 2] {
-    let own = if is(Plugin::Cilium, spec, recipe) { cilium(spec) } else { json!({}) };
+    let mut own = if is(Plugin::Cilium, spec, recipe) { cilium(spec) } else { json!({}) };
+    merge(&mut own, &recipe.default_values);
     [own, recipe.settings.values.clone().into()]
 }
 

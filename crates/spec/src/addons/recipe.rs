@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{Addon, Source};
-use crate::{Name, Sha256, Version};
+use crate::{Name, Overrides, Sha256, Version};
 
 macro_rules! entries {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("built_in/", $name, ".yaml")))),*] };
@@ -14,8 +14,9 @@ macro_rules! entries {
 
 /// Each is parsed only if a spec names it.
 const ENTRIES: &[(&str, &str)] = entries![
-    "argocd" "ceph-csi-cephfs" "cert-manager" "cilium" "gateway-api" "ingress-nginx" "local-path" "local-volume"
-    "metallb" "metrics-server" "registry" "registry-proxy" "snapshot-controller" "weave"
+    "argocd" "ceph-csi-cephfs" "cert-manager" "cilium" "fluent-bit" "gateway-api" "ingress-nginx" "kubevirt"
+    "local-path" "local-volume" "metallb" "metrics-server" "prometheus" "registry" "registry-proxy"
+    "snapshot-controller" "weave"
 ];
 
 /// Entries that `network.plugin` switches on.
@@ -87,6 +88,8 @@ pub struct Recipe {
     pub daemon_sets: Vec<Name>,
     /// What whoever installs it should know.
     pub note: Option<String>,
+    /// A built-in chart's values, which the user's files and values override.
+    pub default_values: Overrides,
     pub settings: Addon,
 }
 
@@ -118,6 +121,7 @@ impl Recipe {
             is_fixed: entry.is_fixed,
             daemon_sets: entry.daemon_sets,
             note: entry.note,
+            default_values: entry.settings.values.clone(),
             settings: over(own.clone(), entry.settings),
         }
     }
@@ -159,7 +163,7 @@ mod tests {
             files.map(|file| (file.sha256.is_none(), file))
         };
         let lacking: Vec<_> = unpinned(None).filter(|(lacks, _)| *lacks).map(|(_, file)| file.name).collect();
-        assert_eq!(lacking, ["addon-cert-manager"]);
+        assert_eq!(lacking, [""; 0]);
         assert!(
             unpinned(Some(Version::new(9, 8, 7))).all(|(lacks, file)| lacks && file.url.contains("9.8.7"))
         );
