@@ -114,6 +114,15 @@ fn a_name_alone_switches_a_built_in_one_on() {
 }
 
 #[test]
+fn a_built_in_chart_s_values_are_kept_apart_from_the_user_s() {
+    let rendering = Rendering::of(CLUSTER, &["addons.fluent-bit.values.config.outputs=mine"]);
+    let stand_in = &rendering.documents("manifests/addon-fluent-bit.patches.yaml")[0];
+    let defaults = &stand_in["fromTheCluster"]["values"]["config"];
+    assert!(defaults["outputs"].as_str().unwrap().contains("Name stdout"));
+    assert_eq!(stand_in["settings"]["values"], json!({"config": {"outputs": "mine"}}));
+}
+
+#[test]
 fn cilium_learns_the_ranges_and_where_the_api_is() {
     let values = |setting| {
         let rendering = Rendering::of(CLUSTER, &["network.plugin=cilium", "kubeProxy.mode=none", setting]);
@@ -188,7 +197,9 @@ fn kubesprays_add_ons_show_in_the_rendering_without_their_secrets() {
         .holds(&stand_in("cilium"), &["type: wireguard", "l7Proxy: true", "kubeProxyReplacement: true"]);
     for (variable, advice) in [
         ("kube_network_plugin=contiv", "Contiv is archived"),
-        ("cephfs_provisioner_enabled=true", "ceph-csi-cephfs"),
+        ("cephfs_provisioner_enabled=true", "--set addons.ceph-csi-cephfs.enabled=true"),
+        ("efk_enabled=true", "--set addons.fluent-bit.enabled=true"),
+        ("prometheus_operator_enabled=true", "--set addons.prometheus.enabled=true"),
         ("cloud_provider=aws", "choose `external`"),
         ("metallb_port=1234", "addons.metallb.patches"),
         ("kube_proxy_strict_arp=false", "every node would answer"),

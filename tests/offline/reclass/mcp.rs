@@ -155,12 +155,68 @@ fn what_is_not_implemented_is_refused_until_ignored() {
     assert_says(&refusal, &paths);
     assert_says(
         &refusal,
-        &["KubeVirt is its successor\n  ┌─ classes/more.yml:5", "did you mean `fail_on_swap`?"],
+        &["the add-on `kubevirt`\n  ┌─ classes/more.yml:5", "did you mean `fail_on_swap`?"],
     );
     assert_eq!(refusal.matches("error:").count(), paths.len(), "{refusal}");
     let ignoring: Vec<_> =
         CONVERT.into_iter().chain(paths.iter().flat_map(|path| ["--ignore", path])).collect();
     assert_eq!(model.run(&ignoring).ok(), harbour_with("{}").run(&CONVERT).ok());
+}
+
+fn harbour_with_add_ons(add_ons: &str) -> Model {
+    harbour_with(&format!("{{kubernetes: {{common: {{addons: {{{add_ons}}}}}}}}}"))
+}
+
+#[test]
+fn add_ons_that_lose_nothing_are_mapped() {
+    let metallb = "metallb: {enabled: true, addresses: [192.0.2.200-192.0.2.220]";
+    let pool = json!({"kind": "IPAddressPool", "spec": {"addresses": ["192.0.2.200-192.0.2.220"]}});
+    let peer =
+        json!({"kind": "BGPPeer", "spec": {"peerAddress": "192.0.2.1", "peerASN": 64600, "myASN": 64512}});
+    for (add_ons, expected) in [
+        (
+            format!("{metallb}}}, ingress-nginx: {{enabled: false}}"),
+            json!({"addons": {"metallb": {"objects": [pool, {"kind": "L2Advertisement"}]}, "ingress-nginx": null}}),
+        ),
+        (
+            format!("{metallb}, protocol: bgp, peers: [{{peer-address: 192.0.2.1, peer-asn: 64600}}]}}"),
+            json!({"addons": {"metallb": {"objects": [pool, {"kind": "BGPAdvertisement"}, peer]}}}),
+        ),
+        ("helm: {enabled: true}".into(), json!({"artifacts": {"tools": ["crictl", "helm"]}})),
+    ] {
+        assert_includes(&spec_of(harbour_with_add_ons(&add_ons).run(&CONVERT)), &expected);
+    }
+    let run = harbour_with_add_ons("ingress-nginx: {enabled: true, controller_replicas: 3}").run(&CONVERT);
+    assert_says(&run.stderr, &["one on every worker"]);
+    assert!(spec_of(run)["addons"].get("ingress-nginx").is_some());
+}
+
+#[test]
+fn the_flags_in_a_retired_add_on_s_hint_bring_its_successor() {
+    for (retired, successor) in [
+        ("virtlet", "kubevirt"),
+        ("prometheus", "prometheus"),
+        ("alertmanager", "prometheus"),
+        ("telegraf", "prometheus"),
+        ("fluentd", "fluent-bit"),
+        ("heapster_influxdb", "metrics-server"),
+    ] {
+        let model = harbour_with_add_ons(&format!("{retired}: {{enabled: true}}"));
+        let refusal = model.run(&CONVERT).refused();
+        let flags = refusal.split_once("start afresh with ").unwrap().1.split(',').next().unwrap();
+        let spec = spec_of(model.run(&Vec::from_iter(CONVERT.into_iter().chain(flags.split(' ')))));
+        assert_eq!(Vec::from_iter(spec["addons"].as_object().unwrap().keys()), [successor]);
+    }
+}
+
+#[test]
+fn virtlet_on_the_workers_alone_is_not_dropped() {
+    let model = fixture_with(|text| text.replace(".worker\"]", ".worker\", more]"));
+    model.write(
+        "classes/more.yml",
+        "parameters: {kubernetes: {common: {addons: {virtlet: {enabled: true}}}}}",
+    );
+    assert_says(&model.run(&CONVERT).refused(), &["--ignore kubernetes:common:addons:virtlet"]);
 }
 
 #[test]

@@ -55,9 +55,12 @@ pub fn check(mapper: &mut Mapper) {
         RULES.iter().map(|(pattern, rule)| (pattern.split(':').collect::<Vec<_>>(), rule)).collect();
     let rules: Vec<_> = rules.iter().map(|(keys, rule)| (keys.as_slice(), *rule)).collect();
     let mut audit = Audit::default();
+    let has_virtlet = |member: &Member| member.parameters.is_on("kubernetes:common:addons:virtlet:enabled");
     for member in mapper.members {
         audit.skipped.clear();
-        if !member.is_control_plane() {
+        // Of the add-ons, only Virtlet is also switched on worker by worker.
+        let adds_virtlet = has_virtlet(member) && !mapper.control_planes().any(has_virtlet);
+        if !member.is_control_plane() && !adds_virtlet {
             audit.skipped.push("kubernetes:common:addons");
         }
         if !member.is_node() {
@@ -107,6 +110,7 @@ impl Audit {
         let matches = |choice: &str| choice.strip_prefix('*').map_or(choice == key, |end| key.ends_with(end));
         let rules = siblings.iter().filter(|(keys, _)| keys[0].split('|').any(matches));
         let rules: Vec<_> = rules.map(|(keys, rule)| (&keys[1..], *rule)).collect();
+        let switch = tree.at("enabled").unwrap_or(tree);
         let message = match rules.iter().find(|(rest, _)| rest.is_empty()).map(|(_, rule)| rule) {
             Some(Rule::Read | Rule::Inert) => return,
             Some(Rule::Default(usual)) if tree.as_text().eq_ignore_ascii_case(usual) => return,
@@ -116,6 +120,14 @@ impl Audit {
             }
             Some(Rule::Default(usual)) => format!("`{path}` is implemented only at its default, {usual}"),
             Some(Rule::Refused(advice)) => format!("`{path}` is not implemented: {advice}"),
+            Some(Rule::Succeeded(addon, loss)) => {
+                let message =
+                    format!("`{path}` is retired, and {loss} do not carry over to the add-on `{addon}`");
+                let hint = format!(
+                    "start afresh with --set addons.{addon}.enabled=true --ignore {path}, or go without with the --ignore alone"
+                );
+                return self.refuse(key, switch, Problem::new(message).hint(hint));
+            }
             None if rules.is_empty() => format!("`{path}` is not implemented"),
             None if matches!(tree.kind, Kind::Map(_)) => {
                 return tree.entries().for_each(|(key, child)| self.visit(&path, key, child, &rules));
@@ -128,7 +140,7 @@ impl Audit {
             Some(meant) => format!("did you mean `{meant}`? If not, go on without it with --ignore {path}"),
             None => format!("go on without it with --ignore {path}"),
         };
-        self.refuse(key, tree.at("enabled").unwrap_or(tree), Problem::new(message).hint(hint));
+        self.refuse(key, switch, Problem::new(message).hint(hint));
     }
 
     fn check_switches(&mut self, tree: &Tree) {

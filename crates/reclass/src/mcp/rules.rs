@@ -1,6 +1,6 @@
 //! What becomes of each of MCP's parameters. One that no rule covers is refused.
 
-use Rule::{Default, Inert, Read, Refused, Replaced};
+use Rule::{Default, Inert, Read, Refused, Replaced, Succeeded};
 
 pub enum Rule {
     /// Mapped to the spec.
@@ -13,6 +13,8 @@ pub enum Rule {
     Replaced(&'static str, &'static str),
     /// Refused, with advice.
     Refused(&'static str),
+    /// Refused, since its built-in successor cannot take everything over: `(add-on, what is lost)`.
+    Succeeded(&'static str, &'static str),
 }
 
 const RELEASES: Rule = Replaced("MCP's images and binaries", "upstream's releases");
@@ -47,23 +49,17 @@ pub const RULES: &[(&str, Rule)] = &[
     ),
     (
         "kubernetes:common:addons:prometheus|alertmanager|telegraf",
-        Refused("StackLight's images are retired; declare Prometheus's chart under `addons`"),
+        Succeeded("prometheus", "StackLight's alerts, receivers and stored metrics"),
     ),
-    (
-        "kubernetes:common:addons:fluentd",
-        Refused("StackLight's images are retired; declare Fluent Bit's chart under `addons`"),
-    ),
+    ("kubernetes:common:addons:fluentd", Succeeded("fluent-bit", "Fluentd's filters and outputs")),
     ("kubernetes:common:addons:netchecker", Replaced("netchecker", "`keelson check`")),
     ("kubernetes:common:addons:helm", Replaced("Tiller", "Helm 3, which needs no server")),
     (
         "kubernetes:common:addons:dashboard",
         Refused("the Dashboard is retired, and Headlamp is its successor"),
     ),
-    ("kubernetes:common:addons:virtlet", Refused("Virtlet is retired, and KubeVirt is its successor")),
-    (
-        "kubernetes:common:addons:heapster_influxdb",
-        Refused("Heapster is retired, and metrics-server is its successor"),
-    ),
+    ("kubernetes:common:addons:virtlet", Succeeded("kubevirt", "Virtlet's machines")),
+    ("kubernetes:common:addons:heapster_influxdb", Succeeded("metrics-server", "the metrics in InfluxDB")),
     (
         "kubernetes:common:cloudprovider",
         Refused("Kubernetes has left cloud providers to their own controller managers"),

@@ -71,13 +71,21 @@ pub(super) const RULES: &[Rule] = &[
         "upstream has retired the dashboard; declare Headlamp's chart under `addons`",
     ),
     refused("deploy_netchecker", "`keelson check` tests the network"),
+    refused("istio_enabled", "Kubespray has retired it; declare the project's own chart under `addons`"),
     refused(
-        "efk_enabled istio_enabled prometheus_operator_enabled k8s_metrics_enabled",
-        "Kubespray has retired it; declare the project's own chart under `addons`",
+        "efk_enabled",
+        "it is retired, and Elasticsearch and Kibana are not built in; \
+         to collect logs for a store of your own, add `--set addons.fluent-bit.enabled=true`",
+    ),
+    refused(
+        "prometheus_operator_enabled k8s_metrics_enabled",
+        "it is retired, and its ServiceMonitors and rules do not carry over; \
+         for Prometheus without the operator, add `--set addons.prometheus.enabled=true`",
     ),
     refused(
         "cephfs_provisioner_enabled",
-        "it is retired, and its volumes do not carry over; its successor is the add-on `ceph-csi-cephfs`",
+        "it is retired, and its volumes do not carry over; \
+         for its successor, add `--set addons.ceph-csi-cephfs.enabled=true`",
     ),
     refused("rbd_provisioner_enabled", "it is retired; declare Ceph CSI's RBD chart under `addons`"),
     refused(
