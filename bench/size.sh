@@ -17,7 +17,7 @@ plan() {
     '{ seconds = $1 } END { getline kib <peak; print seconds, seconds, kib / 1024 }' >>"$samples"
 }
 
-planner=$(cargo build --quiet --release --workspace --example large --message-format json |
+planner=$(cargo build --quiet --release --example large --message-format json |
   sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
 for hosts in 500 5000; do generate $hosts; done
 for work in validate render; do compare $work "500 hosts=$work 500" "5,000 hosts=$work 5000"; done

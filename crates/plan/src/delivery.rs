@@ -7,7 +7,7 @@ use keelson_spec::{Arch, DownloadMode, Host, Spec};
 
 use crate::changes::Changes;
 use crate::components::system;
-use crate::{Action, Cluster, Facts, Plan, Step, StepId, Survey, paths};
+use crate::{Action, Cluster, Facts, Plan, Step, StepId, Survey, Tier, paths};
 
 /// Holds the proxy and the authorities with which images are pulled.
 pub const CONTAINERD_ENVIRONMENT: &str = "/etc/keelson/containerd.env";
@@ -138,13 +138,14 @@ pub(crate) fn stage(cluster: &Cluster, hosts: &[Changes], plan: &mut Plan) -> Ve
             return Staged::new();
         }
         let mut waves: BTreeMap<u8, Vec<Program>> = BTreeMap::new();
-        let programs = changes.wanted.services.iter().flat_map(|service| &service.programs);
+        let services = changes.wanted.services.iter().filter(|service| service.tier != Tier::Standby);
+        let programs = services.flat_map(|service| &service.programs);
         for program in programs.filter(|program| !is_staged(changes.facts, program)) {
             let wave = match program.name.as_str() {
                 "etcd" => 0,
                 "kube-apiserver" => 1,
-                "kubelet" | "kube-proxy" => 3,
-                _ => 2,
+                "containerd" | "runc" => 2,
+                _ => 3,
             };
             waves.entry(wave).or_default().push(program.clone());
         }
@@ -181,9 +182,11 @@ fn copy(host: &Host, programs: Vec<Program>) -> Step {
     Step::on(&host.name, format!("copy {}", names.join(", ")), Action::Deliver(Delivery::Programs(programs)))
 }
 
-/// The step that brings the programs which only people run. It goes last, while pods are starting.
-pub(crate) fn stage_tools(cluster: &Cluster, changes: &Changes) -> Option<Step> {
-    let missing = changes.wanted.tools.iter().filter(|program| !is_staged(changes.facts, program));
+/// The step that brings the programs which no pod waits for. It goes last, while pods are starting.
+pub(crate) fn stage_the_rest(cluster: &Cluster, changes: &Changes) -> Option<Step> {
+    let standby = changes.wanted.services.iter().filter(|service| service.tier == Tier::Standby);
+    let programs = standby.flat_map(|service| &service.programs).chain(&changes.wanted.tools);
+    let missing = programs.filter(|program| !is_staged(changes.facts, program));
     let missing: Vec<_> = missing.cloned().collect();
     (!missing.is_empty() && !cluster.spec.artifacts.skip).then(|| copy(changes.host, missing))
 }

@@ -64,6 +64,8 @@ pub enum Tier {
     NodeSetup,
     /// Once the API answers and knows the node.
     Node,
+    /// While the first pods start, since another host does its job until then.
+    Standby,
 }
 
 /// How a service takes up its files.

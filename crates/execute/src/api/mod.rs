@@ -46,6 +46,14 @@ impl Answer {
     }
 }
 
+/// Nothing reads these, and they are most of a Node.
+fn without_bulk(mut item: Value) -> Value {
+    for (part, field) in [("metadata", "managedFields"), ("status", "images")] {
+        item.get_mut(part).and_then(Value::as_object_mut).and_then(|part| part.swap_remove(field));
+    }
+    item
+}
+
 impl Api {
     pub(crate) fn new(http: Arc<Http>, spec: &Spec, ready: Option<Name>) -> Self {
         let servers = spec.hosts_with(keelson_spec::Role::ControlPlane).map(|host| host.name.clone());
@@ -133,7 +141,8 @@ impl Api {
                 .call(Method::GET, &format!("{path}{separator}limit=1000&continue={next}"), None)
                 .await?
                 .ok()?;
-            items.append(page["items"].as_array_mut().unwrap_or(&mut Vec::new()));
+            let found = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();
+            items.extend(found.into_iter().map(without_bulk));
             match page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
                 Some(token) => next = token.into(),
                 None => return Ok(items),

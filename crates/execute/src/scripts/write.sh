@@ -19,7 +19,7 @@ while [ $# -gt 0 ]; do
   if [ "$2" = link ]; then
     ln -s "$3" "$1.keelson"
   else
-    umask "$(printf %o $((0777 & ~0$2)))"
+    umask "$((7 - $2 / 100 % 10))$((7 - $2 / 10 % 10))$((7 - $2 % 10))"
     printf %s "$3" >"$1.keelson"
     umask 022
     durable="$durable $1.keelson"

@@ -18,9 +18,15 @@ pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 const FRONT_PROXY_CLIENT: &str = "front-proxy-client";
 
 pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
-    wanted.services.extend([api_server(cluster, host, facts), controller_manager(cluster, facts)]);
+    wanted.services.push(api_server(cluster, host, facts));
     let flags = &cluster.spec.kubernetes.scheduler.extra_args;
-    wanted.services.push(controller(cluster, facts, SCHEDULER, 10259, flags, |command| command));
+    let scheduler = controller(cluster, facts, SCHEDULER, 10259, flags, |command| command);
+    // Only one of each leads, so a new cluster needs no more in order to start its pods.
+    let is_spare = !cluster.is_founded && cluster.control_planes[0].name != host.name;
+    let tier = if is_spare { Tier::Standby } else { Tier::ControlPlane };
+    wanted
+        .services
+        .extend([controller_manager(cluster, facts), scheduler].map(|each| Service { tier, ..each }));
 
     let admin = Identity::client(Authority::Cluster, "kubernetes-admin").in_group(ADMINS);
     let form = Form::Kubeconfig { cluster: cluster.spec.name.to_string(), server: cluster.local_api() };

@@ -99,7 +99,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         .reading(resolver_file)
         .reading(super::api_address::static_pod(cluster, host, facts))
         .running([program])
-        .after(&[SYSTEM, CONTAINERD, BALANCER, API_SERVER]);
+        .after(&[SYSTEM, super::runtime::CNI_PLUGINS, CONTAINERD, BALANCER, API_SERVER]);
     service.ports.push(command.port("port", port("port", 10250)));
     if health_port != 0 {
         service = service.probed(Probe { port: health_port, path: "/healthz", tls: Tls::None });

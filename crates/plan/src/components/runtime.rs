@@ -10,7 +10,7 @@ use crate::unit::{CommandLine, Unit};
 use crate::wanted::{NOTICE, merge};
 use crate::{Cluster, Facts, File, Service, Tier, Wanted, paths};
 
-const CNI_PLUGINS: &str = "keelson-cni-plugins.service";
+pub const CNI_PLUGINS: &str = "keelson-cni-plugins.service";
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
@@ -55,7 +55,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         .reading([config, runc_link])
         .reading(environment)
         .reading(authorities);
-    wanted.services.push(service.running([containerd, runc]).after(&[SYSTEM, CNI_PLUGINS]));
+    wanted.services.push(service.running([containerd, runc]).after(&[SYSTEM]));
 }
 
 fn add_images_and_tools(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {

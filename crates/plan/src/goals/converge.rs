@@ -59,19 +59,21 @@ pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
         start.extend(all.flat_map(|work| work.staged.values()));
         start = rollout::snapshot(&mut builder, start);
     }
-    let (control_hosts, upgraded) =
+    let (mut control_hosts, upgraded) =
         rollout::one_at_a_time(&mut builder, control_hosts, start).map_err(Refusal::Hosts)?;
     for work in gentle.iter_mut().filter(|work| waits_for_upgrade(work)) {
         work.prerequisites.extend(upgraded);
         builder.finish_node(work);
     }
-    let (workers, rolled) = rollout::in_batches(&mut builder, workers, upgraded);
+    let (mut workers, rolled) = rollout::in_batches(&mut builder, workers, upgraded);
     let awaited = objects.apply_changed(&mut builder, rolled);
-    for work in gentle.iter().chain(&control_hosts).chain(&workers) {
-        if let Some(step) = delivery::stage_tools(cluster, &work.changes) {
-            builder.plan.add(step.needing(work.steps.iter().chain(&work.prerequisites).copied()));
-        }
+    for work in gentle.iter_mut().chain(&mut control_hosts).chain(&mut workers) {
         verify(&mut builder, work, awaited);
+        work.prerequisites.extend(work.steps.iter().copied().chain(upgraded));
+        if let Some(step) = delivery::stage_the_rest(cluster, &work.changes) {
+            work.prerequisites = vec![builder.plan.add(step.needing(work.prerequisites.iter().copied()))];
+        }
+        builder.start(work, Tier::Standby..=Tier::Standby);
     }
     Ok(builder.plan)
 }

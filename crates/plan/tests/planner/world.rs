@@ -7,8 +7,9 @@ use keelson_pki::Keyring;
 use keelson_plan::delivery::Delivery;
 use keelson_plan::*;
 use keelson_spec::{Draft, Name, Role, Secret, Spec};
-use proptest::prelude::Rng;
-use proptest::test_runner::TestRng;
+// The benchmark of planning uses this file too, and leaves nothing to chance.
+#[cfg(test)]
+use proptest::{prelude::Rng, test_runner::TestRng};
 use serde_json::{Value, json};
 
 const FIRST_START: &str = "/run/keelson/etcd-first-start";
@@ -188,6 +189,7 @@ impl World {
 
     /// Applies until nothing is left to do. After each change the run is killed with the chance `kill`.
     /// `watch` sees every state on the way. Returns the number of runs.
+    #[cfg(test)]
     pub fn converge(&mut self, rng: &mut TestRng, kill: f64, watch: &mut dyn FnMut(&Self)) -> usize {
         self.kill_points.clear();
         for runs in 1..500 {
@@ -250,6 +252,7 @@ impl World {
     }
 
     /// Begins and ends steps in a random order that their dependencies allow. Returns whether it got to the end.
+    #[cfg(test)]
     pub fn execute(
         &mut self,
         plan: &Plan,

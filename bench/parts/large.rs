@@ -1,7 +1,7 @@
 //! `large HOSTS new|settled`: prints the seconds that planning takes for that many simulated hosts.
 
 #[allow(dead_code, reason = "the planner's tests use the rest")]
-#[path = "../tests/planner/world.rs"]
+#[path = "../../crates/plan/tests/planner/world.rs"]
 mod world;
 
 use std::io::Write;
