@@ -143,10 +143,12 @@ impl<'a> Cluster<'a> {
     pub(crate) fn kubeconfig(&self, name: &str, certificate: &File, server: &str) -> File {
         let kubeconfig = Kubeconfig { cluster: "local", server, user: name };
         let key = certificate.key_path().unwrap_or_else(|| certificate.path.clone());
-        File::yaml(
-            format!("/etc/kubernetes/{name}.conf"),
-            &kubeconfig.naming(paths::CLUSTER_CA, &certificate.path, &key),
-        )
+        let mut config = kubeconfig.naming(paths::CLUSTER_CA, &certificate.path, &key);
+        if server == self.local_api() {
+            // During an adoption the balancer leads to kubeadm's servers, whose certificates lack the loopback address.
+            config["clusters"][0]["cluster"]["tls-server-name"] = "kubernetes".into();
+        }
+        File::yaml(format!("/etc/kubernetes/{name}.conf"), &config)
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use futures_util::future::join_all;
 use keelson_plan::{CORDON_MARK, NodeEdit, is_ready, ready_condition};
 use keelson_spec::Version;
-use reqwest::{Method, StatusCode};
+use reqwest::StatusCode;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
@@ -150,18 +150,15 @@ impl Api {
 
     /// After a restart, a kubelet of 1.33 reports only once the status differs from its own.
     async fn prompt_report(&self, name: &str, started: f64) -> Result<()> {
-        let node = self.get(&path(name)).await?.unwrap_or_default();
-        let condition = ready_condition(&node);
-        if !condition.is_null() && seconds(&condition["lastHeartbeatTime"]) < started.floor() {
-            let patch = json!({
-                // A conflict means that it has just reported.
-                "metadata": {"resourceVersion": node["metadata"]["resourceVersion"]},
-                "status": {"conditions": [{"type": "Ready", "message": "the kubelet has been restarted"}]},
-            });
-            let body = Some(("application/strategic-merge-patch+json", &patch));
-            self.call(Method::PATCH, &format!("{}/status", path(name)), body).await?;
-        }
-        Ok(())
+        let prompt = |node: &Value| {
+            let mut conditions = node["status"]["conditions"].clone();
+            let ready =
+                conditions.as_array_mut()?.iter_mut().find(|condition| condition["type"] == "Ready")?;
+            ready["message"] = "the kubelet has been restarted".into();
+            let is_silent = seconds(&ready["lastHeartbeatTime"]) < started.floor();
+            is_silent.then(|| json!({"status": {"conditions": conditions}}))
+        };
+        self.change_node(&format!("{name}/status"), prompt).await.map(drop)
     }
 
     /// A kubelet that restarts probes its pods afresh. One that stays unready is the workload's own matter.

@@ -9,10 +9,11 @@ use super::release::Release;
 pub const MANIFEST: &str = "manifest-flannel";
 
 /// Where older installers ran Flannel. It would fight the new pods over the same interface.
-pub const OLD_DAEMON_SETS: [&str; 3] = [
+pub const OLD_DAEMON_SETS: [&str; 4] = [
     "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-flannel",
     "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-flannel-ds",
     "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-flannel-ds-amd64",
+    "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-flannel-ds-arm64",
 ];
 
 pub fn release(spec: &Spec) -> Release {

@@ -25,7 +25,12 @@ pub struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     pub fn new(component: &'a str, field: &'a str, live: Values, wanted: Values) -> Self {
-        Self { component, field, live, wanted, defaults: Values::new() }
+        let mut comparison = Self { component, field, live, wanted, defaults: Values::new() };
+        let implied = |name: &String| Some((name.clone(), comparison.rules("implied", name).next()?));
+        for (name, value) in Vec::from_iter(comparison.wanted.keys().filter_map(implied)) {
+            comparison.live.entry(name).or_insert(value.into());
+        }
+        comparison
     }
 
     /// What follows the name in each rule of this kind for that setting.

@@ -3,11 +3,10 @@
 use keelson_spec::{Host, ProxyMode};
 use serde_json::{Value, json};
 
-use super::bridge::LEAVE_IT;
 use super::compare::{Comparison, flatten};
 use super::findings::Findings;
 use super::foreign::{Values, items, text};
-use super::live;
+use super::{live, plugins};
 use crate::components::dns;
 use crate::objects::{self, Group};
 use crate::{Action, Cluster, Step};
@@ -21,14 +20,18 @@ const DNS_SERVICE: &str = "/api/v1/namespaces/kube-system/services/coredns";
 const DNS_AUTOSCALER: &str = "/apis/apps/v1/namespaces/kube-system/deployments/dns-autoscaler";
 
 /// What the planner reads from the API, beside Keelson's own objects.
-pub const WATCHED: [&str; 6] = [PROXY, PROXY_CONFIG, CALICO_CONFIG, SYSTEM_PODS, DNS_SERVICE, DNS_AUTOSCALER];
+pub const WATCHED: [&str; 7] = [
+    PROXY,
+    PROXY_CONFIG,
+    CALICO_CONFIG,
+    plugins::OLD_FLANNEL_CONFIG,
+    SYSTEM_PODS,
+    DNS_SERVICE,
+    DNS_AUTOSCALER,
+];
 
 /// Keeps kube-proxy's DaemonSet off a node until that DaemonSet is deleted.
 const ADOPTED: &str = "keelson/adopted";
-/// The groups whose running workloads Keelson takes over.
-const TAKEN_OVER: [&str; 3] = [dns::GROUP, "calico", "flannel"];
-/// The DaemonSets of the plugins among them.
-const NETWORKS: [&str; 2] = ["calico-node", "kube-flannel-ds"];
 /// Lines of kubeadm's and Kubespray's Corefiles that Keelson's can do without.
 const STOCK_DIRECTIVES: [&str; 6] = [
     "disable success ",
@@ -80,31 +83,15 @@ fn is_foreign(object: &Value) -> bool {
 }
 
 pub fn check(cluster: &Cluster, groups: &[Group], findings: &mut Findings) {
-    let is_kubesprays =
-        live(cluster, CALICO_CONFIG).is_some_and(|config| config["data"]["cluster_type"].is_string());
     for group in groups {
-        let is_network = group.name != dns::GROUP && TAKEN_OVER.contains(&group.name.as_str());
+        let is_network = plugins::GROUPS.contains(&group.name.as_str());
         let remedy = match group.name.as_str() {
             dns::GROUP => "leave CoreDNS as it is with --set dns.enabled=false",
-            _ if is_network => {
-                "make `network` agree, or leave the plugin as it is with --set network.plugin=none"
-            }
+            _ if is_network => plugins::REMEDY,
             _ => "switch it off in the inventory, and it goes on running as it is",
         };
-        let mut sets = group.objects.iter().filter(|object| object["kind"] == "DaemonSet");
-        let is_known = sets.any(|set| {
-            NETWORKS.contains(&text(&set["metadata"]["name"])) && live(cluster, &objects::path(set)).is_some()
-        });
-        if (is_network || group.name == "multus") && !group.is_held && (!is_known || is_kubesprays) {
-            let message = format!(
-                "the cluster does not run {} from its makers' manifest, so it cannot be taken over",
-                group.name
-            );
-            findings.refuse(None, message, LEAVE_IT);
+        if is_network && !group.is_held && !plugins::check(cluster, group, findings) {
             continue;
-        }
-        for path in group.replaces.iter().filter(|path| live(cluster, path).is_some()) {
-            findings.refuse(None, format!("adoption does not replace {}", objects::short_name(path)), remedy);
         }
         for wanted in &group.objects {
             let path = objects::path(wanted);
@@ -112,12 +99,12 @@ pub fn check(cluster: &Cluster, groups: &[Group], findings: &mut Findings) {
             let name = objects::short_name(&path);
             if !objects::is_workload(wanted) {
                 check_object(name, running, wanted, remedy, findings);
-            } else if !TAKEN_OVER.contains(&group.name.as_str())
+            } else if !(is_network || group.name == dns::GROUP)
                 || running["spec"]["selector"] != wanted["spec"]["selector"]
             {
                 findings.refuse(None, format!("adoption does not take over {name}"), remedy);
             } else {
-                check_workload(name, running, wanted, is_network, remedy, findings);
+                check_workload(cluster, group, running, wanted, remedy, findings);
             }
         }
     }
@@ -133,7 +120,7 @@ pub fn check(cluster: &Cluster, groups: &[Group], findings: &mut Findings) {
     }
 }
 
-fn check_object(name: &str, running: &Value, wanted: &Value, remedy: &str, findings: &mut Findings) {
+pub fn check_object(name: &str, running: &Value, wanted: &Value, remedy: &str, findings: &mut Findings) {
     let address = text(&running["spec"]["clusterIP"]);
     if wanted["spec"]["clusterIP"].as_str().is_some_and(|wanted| wanted != address) {
         findings.refuse(
@@ -179,34 +166,46 @@ fn check_object(name: &str, running: &Value, wanted: &Value, remedy: &str, findi
     }
 }
 
+/// The versions, flags and variables of its containers. `find` gives the ConfigMap at a path.
+fn workload_settings<'a>(workload: &Value, find: impl Fn(&str) -> Option<&'a Value>) -> Values {
+    let mut values = Values::new();
+    for container in items(&workload["spec"]["template"]["spec"]["containers"]) {
+        let name = text(&container["name"]);
+        let tag = text(&container["image"]).split('@').next().and_then(|image| image.rsplit(':').next());
+        values.extend(tag.map(|tag| (format!("{name}.version"), tag.into())));
+        values.extend(super::foreign::flags(items(&container["args"]).iter().map(text)));
+        for variable in items(&container["env"]) {
+            let (source, namespace) =
+                (&variable["valueFrom"]["configMapKeyRef"], &workload["metadata"]["namespace"]);
+            let map =
+                find(&format!("/api/v1/namespaces/{}/configmaps/{}", text(namespace), text(&source["name"])));
+            let value = map.map_or(&variable["value"], |map| &map["data"][text(&source["key"])]);
+            values.insert(text(&variable["name"]).into(), text(value).into());
+        }
+    }
+    values
+}
+
 fn check_workload(
-    name: &str,
+    cluster: &Cluster,
+    group: &Group,
     running: &Value,
     wanted: &Value,
-    is_network: bool,
     remedy: &str,
     findings: &mut Findings,
 ) {
-    let containers = |workload: &Value| items(&workload["spec"]["template"]["spec"]["containers"]).to_vec();
-    let settings = |workload: &Value| {
-        let mut values = Values::new();
-        for container in containers(workload) {
-            let name = text(&container["name"]);
-            let tag = text(&container["image"]).split('@').next().and_then(|image| image.rsplit(':').next());
-            values.extend(tag.map(|tag| (format!("{name}.version"), tag.into())));
-            values.extend(super::foreign::flags(items(&container["args"]).iter().map(text)));
-            let variables = items(&container["env"]).iter();
-            values.extend(
-                variables.map(|variable| (text(&variable["name"]).into(), text(&variable["value"]).into())),
-            );
-        }
-        values
-    };
-    let component = format!("{name} config");
-    Comparison::new(&component, remedy, settings(running), settings(wanted)).judge(None, findings);
+    let path = objects::path(wanted);
+    let name = objects::short_name(&path);
+    let mut old = workload_settings(running, |path| live(cluster, path));
+    let mut new =
+        workload_settings(wanted, |path| group.objects.iter().find(|each| objects::path(each) == path));
+    if name == "daemonsets/calico-node" {
+        plugins::add_felix_settings(cluster, group, &mut old, &mut new);
+    }
+    Comparison::new(&format!("{name} config"), remedy, old, new).judge(None, findings);
     if let Some((old, new)) = running["spec"]["replicas"].as_u64().zip(wanted["spec"]["replicas"].as_u64())
         && old > new.max(2)
-        && !is_network
+        && group.name == dns::GROUP
     {
         let message = format!("{name} would go from {old} replicas to {new}");
         findings.lose(None, "coredns:replicas", message, &format!("keep them with --set dns.replicas={old}"));

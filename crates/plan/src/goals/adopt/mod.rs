@@ -8,6 +8,7 @@ mod foreign;
 mod hand_over;
 mod keys;
 mod moves;
+mod plugins;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -177,7 +178,7 @@ fn steps<'a>(
         // The old containerd takes the images, which keeps them out of the time that the host is away.
         let images = delivery::load_images(cluster, &work.changes);
         prepared.extend(images.map(|step| plan.add(step.needing(work.staged.values().copied()))));
-        prepared.extend(delivery::stage_tools(cluster, &work.changes).map(|step| plan.add(step)));
+        prepared.extend(delivery::stage_the_rest(cluster, &work.changes).map(|step| plan.add(step)));
         prepared.extend(&work.prerequisites);
         work.changes.wanted.images.clear();
         works.push(work);

@@ -96,8 +96,7 @@ fn check_kubelet(changes: &Changes, foreign: &Foreign, findings: &mut Findings) 
 fn check_proxy(cluster: &Cluster, changes: &Changes, findings: &mut Findings) {
     let Some(stored) = super::live(cluster, super::hand_over::PROXY_CONFIG) else { return };
     if changes.verb(KUBE_PROXY).is_some() {
-        let mut live = flatten(&yaml(foreign::text(&stored["data"]["config.conf"])));
-        live.entry("mode".into()).or_insert("iptables".into());
+        let live = flatten(&yaml(foreign::text(&stored["data"]["config.conf"])));
         let wanted = flatten(&yaml(wanted_config(changes, KUBE_PROXY)));
         Comparison::new("kube-proxy config", "kubeProxy.config", live, wanted).judge(None, findings);
     }

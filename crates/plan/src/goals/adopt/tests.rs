@@ -260,6 +260,9 @@ fn each_obstacle_is_refused_by_name() {
         ("make `etcd.dataFolder` agree", |w| w.assignments.push("etcd.dataFolder=/data")),
         ("make `kubeProxy.mode` agree", |w| w.assignments.push("kubeProxy.mode=iptables")),
         ("make `dns.address` agree", |w| w.assignments.push("dns.address=10.233.0.3")),
+        ("make `kubelet.config.cpuManagerPolicy` agree", |w| {
+            w.assignments.push("kubelet.config.cpuManagerPolicy=static")
+        }),
         ("virtual address", |w| w.assignments.push("api.virtualIp=10.0.0.9")),
         ("would evict pods", |w| w.assignments.push("hosts.w.taints=['a:NoExecute']")),
         ("does not run here, against the host's roles (w)", |w| {

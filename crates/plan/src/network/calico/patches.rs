@@ -68,7 +68,8 @@ fn cni_config(spec: &Spec, mtu: u32, ipam: Value) -> String {
         "kubernetes": {"kubeconfig": "__KUBECONFIG_FILEPATH__"},
     });
     let port_map = json!({"type": "portmap", "snat": true, "capabilities": {"portMappings": true}});
-    json_text(&json!({"name": "k8s-pod-network", "cniVersion": "1.0.0", "plugins": [calico, port_map]}))
+    let plugins = [calico, port_map, json!({"type": "bandwidth", "capabilities": {"bandwidth": true}})];
+    json_text(&json!({"name": "k8s-pod-network", "cniVersion": "1.0.0", "plugins": plugins}))
 }
 
 fn node_container(spec: &Spec, mut env: Vec<Value>) -> Value {

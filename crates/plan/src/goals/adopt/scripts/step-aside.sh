@@ -25,13 +25,15 @@ for pod in $pods; do
   filter='labels."io.cri-containerd.kind"==container,labels."io.kubernetes.pod.namespace"==kube-system'
   containers=$("$ctr" -n k8s.io containers list -q "$filter,labels.\"io.kubernetes.pod.name\"==\"$pod\"")
   [ -n "$containers" ] || continue
-  "$ctr" -n k8s.io tasks list | grep -F "$containers" | while read -r _ pid status; do
+  "$ctr" -n k8s.io tasks list | grep -F "$containers" | while read -r container pid status; do
     [ "$status" = RUNNING ] || continue
     # etcd hands over its leadership. An API server would wait a minute for its watches.
     case $pod in etcd-*) patience=300 ;; *) patience=20 ;; esac
     kill "$pid" || true
     outlast $patience test -e "/proc/$pid" || kill -KILL "$pid" || true
     outlast 100 test -e "/proc/$pid"
+    # A starting kubelet spends six seconds on each empty group that a container leaves.
+    find /sys/fs/cgroup -depth -type d -name "*$container*" -delete 2>/dev/null || true
   done
 done
 for unit in $units; do
