@@ -22,6 +22,7 @@ export REPO SHARED KEELSON RUNS WORK
 LAB=bench-$$
 
 finish() {
+  [[ -z ${KEEP_LAB:-} ]] || { echo "kept the lab $LAB and $WORK" >&2 && return; }
   [[ ! -e $WORK/.lab ]] || lab down 2>/dev/null
   rm -rf "$WORK"
 }

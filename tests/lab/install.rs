@@ -193,10 +193,11 @@ fn survives_power_cuts(lab: &Lab) {
         lab.wait_until_healthy(&[]);
     }
     stage("reboot of the workers");
-    for host in &HOSTS[3..] {
-        lab.stop(host);
-        lab.start(host);
-    }
+    lab.stop("w2");
+    lab.ssh("w1", "rm /usr/local/bin/ctr").exits(0);
+    lab.change(&["apply"]).exits(1).says("w1: write files").says("cannot reach w2");
+    lab.stop("w1");
+    HOSTS[3..].iter().for_each(|host| lab.start(host));
     lab.wait_until_healthy(&[]);
     wait_until("a pod's Service to answer from the other worker", 90, || {
         let service = lab.kubectl(&["get", "service/b", "-o", "jsonpath={.spec.clusterIP}"]).ok();

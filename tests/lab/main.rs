@@ -15,5 +15,6 @@ mod network_plugins;
 mod packaging;
 mod preflight;
 mod reclass;
+mod slow_links;
 mod upgrade;
 mod workload;
