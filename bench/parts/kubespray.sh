@@ -10,7 +10,7 @@ has_kubespray() { [[ -n ${KUBESPRAY:-} ]] || { left_out 'Kubespray, since KUBESP
 fill_mirror() {
   [[ ! -e $MIRROR/complete ]] || return 0
   rm -rf --one-file-system $MIRROR && mkdir -p $MIRROR && cd $MIRROR || exit
-  quietly unshare --mount mmdebstrap --variant=extract --include=python3,python3-distutils bookworm python
+  quietly unshare --mount mmdebstrap --variant=extract --include=python3,python3-apt,python3-distutils bookworm python
   local root=$WORK/$CURRENT/rootfs file
   for file in /usr/sbin/haproxy $(chroot "$root" ldd /usr/sbin/haproxy | grep -o '/lib[^ ]*'); do
     install -D "$root$(chroot "$root" realpath "$file")" "work/image$file"
@@ -50,7 +50,8 @@ prepare_host() {
   local other routes=''
   for other in 11 12 13 21; do ((other == $2)) || routes+="ip route add 10.233.$((64 + other)).0/24 via 10.77.0.$other; "; done
   tar c -C $MIRROR/python usr | lab ssh "$1" -- "set -e; tar x --skip-old-files -C /; $routes mkdir -p /etc/cni/net.d"
-  lab ssh "$1" -- 'cat >/etc/cni/net.d/10-bridge.conflist' <<JSON
+  # Debian's build of containerd looks for plugins in a folder of its own.
+  lab ssh "$1" -- 'ln -s /opt/cni/bin /usr/lib/cni && cat >/etc/cni/net.d/10-bridge.conflist' <<JSON
 {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
   "hairpinMode": true, "ipam": {"type": "host-local", "subnet": "10.233.$((64 + $2)).0/24"}}]}
 JSON
@@ -112,8 +113,11 @@ image_pull_command: /usr/local/bin/ctr -n k8s.io images pull --plain-http
 image_info_command: /usr/local/bin/ctr -n k8s.io images list -q | tr '\n' ,
 containerd_registries_mirrors: [{prefix: "$REGISTRY", mirrors: [{host: "http://$REGISTRY", capabilities: [pull, resolve]}]}]
 kubeadm_ignore_preflight_errors: [all]
+# Its template for containerd 1 needs the two empty fields, which its default lacks.
+containerd_runc_runtime: {name: runc, type: io.containerd.runc.v2, engine: "", root: "", base_runtime_spec: cri-base.json,
+  options: {SystemdCgroup: "true", BinaryName: /usr/local/bin/runc}}
 # Lab hosts can neither raise limits nor lower scores, and Kubespray has no variable for the second.
-containerd_base_runtime_spec_rlimit_nofile: 4096
+containerd_base_runtime_spec_rlimit_nofile: 16384
 containerd_max_container_log_line_size: "16384\n    restrict_oom_score_adj = true"
 YAML
 }

@@ -50,6 +50,11 @@ fn three_kubeadm_hosts_are_adopted_after_a_killed_run_and_then_upgraded() {
     let Some(mut cluster) = Foreign::build("kubeadm", &["--set", "network.plugin=none"], &hosts) else {
         return;
     };
+    // What systemd does to some pods in time, on cgroup v1.
+    let displace = r#"for process in $(pidof pause); do
+        group=/sys/fs/cgroup/devices$(sed -n 's/.*:devices://p' /proc/$process/cgroup)
+        [ ! -d "$group" ] || { echo $process >"$group/../cgroup.procs" && rmdir "$group"; }; done"#;
+    cluster.lab.ssh("cp3", displace).exits(0);
     let mut run = cluster.adopt_command(&[&["--yes"], &KEEP_FLAG[..]].concat()).spawn().unwrap();
     let half_way =
         "timeout 150 sh -c 'until [ -e /var/lib/keelson/started/etcd.service ]; do sleep 0.2; done'";

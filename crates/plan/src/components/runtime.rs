@@ -48,6 +48,11 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     if let Some(environment) = &environment {
         unit = unit.set("EnvironmentFile", &environment.path);
     }
+    if !facts.has_cgroup_v2 {
+        let script = File::script("regroup", include_str!("../scripts/regroup.sh"));
+        unit = unit.exec("ExecStartPre", &CommandLine::new("-/bin/sh").words([&script.path]));
+        wanted.files.push(script);
+    }
     wanted.files.push(tool_link(&containerd, "ctr"));
     wanted.files.extend(registries::hosts_files(&cluster.spec.artifacts));
     add_images_and_tools(cluster, host, facts, wanted);

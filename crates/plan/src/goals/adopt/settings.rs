@@ -5,7 +5,7 @@ use keelson_spec::Role;
 use serde_json::Value;
 
 use super::compare::{Comparison, flatten};
-use super::findings::Findings;
+use super::findings::{Findings, quoted};
 use super::foreign::{self, Foreign, Values, yaml};
 use crate::changes::Changes;
 use crate::components::{CONTAINERD, CONTROLLER_MANAGER, KUBE_PROXY, SCHEDULER, etcd};
@@ -183,13 +183,13 @@ fn check_api_names(cluster: &Cluster, changes: &Changes, foreign: &Foreign, find
             host.name.as_str() == name || host.addresses().any(|address| address.to_string() == name)
         })
     };
-    for name in live.names.difference(&wanted.names).filter(|name| *name != "::1" && !is_anothers(name)) {
+    let lost = live.names.difference(&wanted.names).filter(|name| *name != "::1" && !is_anothers(name));
+    let all =
+        cluster.spec.api.extra_names.iter().map(|name| name.as_str()).chain(lost.clone().map(String::as_str));
+    let remedy =
+        format!("keep it with --set {}", quoted(&format!("api.extraNames={}", Value::from_iter(all))));
+    for name in lost {
         let message = format!("the API's certificate would no longer hold the name {name}");
-        findings.lose(
-            Some(&changes.host.name),
-            &format!("name:{name}"),
-            message,
-            "add it to `api.extraNames`",
-        );
+        findings.lose(Some(&changes.host.name), &format!("name:{name}"), message, &remedy);
     }
 }
