@@ -26,6 +26,7 @@ from_operator() {
 
 # zstd fails on a frame that is cut short, or empty.
 from_operator_compressed() {
+  case $files in *' '*) ;; *) zstd -dq --no-sparse -o "./${files%%:*}" && return || exit ;; esac
   for file in $files; do
     size=${file#*:} size=${size%:*}
     dd bs=1M count="$size" iflag=count_bytes,fullblock status=none | zstd -dq --no-sparse -o "./${file%%:*}"

@@ -22,7 +22,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let flags = &cluster.spec.kubernetes.scheduler.extra_args;
     let scheduler = controller(cluster, facts, SCHEDULER, 10259, flags, |command| command);
     // Only one of each leads, so a new cluster needs no more in order to start its pods.
-    let is_spare = !cluster.is_founded && cluster.control_planes[0].name != host.name;
+    let is_spare = !cluster.is_founded && cluster.spec.hosts_with(Role::ControlPlane).next() != Some(host);
     let tier = if is_spare { Tier::Standby } else { Tier::ControlPlane };
     wanted
         .services

@@ -163,6 +163,8 @@ impl<'a, 'b> Builder<'a, 'b> {
                 service.after.iter().filter_map(|unit| work.up.get(*unit)).chain(first).copied().collect();
             needs.extend(service.programs.iter().filter_map(|program| work.staged.get(&program.folder())));
             needs.extend(work.images.filter(|_| unit == KUBELET));
+            // Otherwise all would race to create the same few hundred built-in objects.
+            needs.extend(self.api_starts.first().filter(|_| unit == API_SERVER && !self.cluster.is_founded));
             let step = match unit.as_str() {
                 ETCD => self.start_member(work, index, needs),
                 _ => self.start_service(work, index, needs),
