@@ -182,11 +182,13 @@ fn copy(host: &Host, programs: Vec<Program>) -> Step {
     Step::on(&host.name, format!("copy {}", names.join(", ")), Action::Deliver(Delivery::Programs(programs)))
 }
 
-/// The step that brings the programs which no pod waits for. It goes last, while pods are starting.
-pub(crate) fn stage_the_rest(cluster: &Cluster, changes: &Changes) -> Option<Step> {
-    let standby = changes.wanted.services.iter().filter(|service| service.tier == Tier::Standby);
-    let programs = standby.flat_map(|service| &service.programs).chain(&changes.wanted.tools);
-    let missing = programs.filter(|program| !is_staged(changes.facts, program));
+/// The step that brings programs which no pod waits for, if the host lacks any.
+pub(crate) fn stage_late<'a>(
+    cluster: &Cluster,
+    changes: &Changes,
+    programs: impl IntoIterator<Item = &'a Program>,
+) -> Option<Step> {
+    let missing = programs.into_iter().filter(|program| !is_staged(changes.facts, program));
     let missing: Vec<_> = missing.cloned().collect();
     (!missing.is_empty() && !cluster.spec.artifacts.skip).then(|| copy(changes.host, missing))
 }

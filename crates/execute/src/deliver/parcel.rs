@@ -80,9 +80,13 @@ impl<'a> Parcel<'a> {
         }
     }
 
-    /// Images and the user's files may have needed a login.
+    /// The user's files may have needed a login, and so may any image but Kubernetes' own.
     pub fn is_private(self) -> bool {
-        !matches!(self, Self::Programs(_))
+        match self {
+            Self::Programs(_) => false,
+            Self::Download(_) => true,
+            Self::Image { image, .. } => image.name().registry() != "registry.k8s.io",
+        }
     }
 
     pub async fn payload(self, store: &Store, compress: bool) -> Result<Payload> {

@@ -25,14 +25,17 @@ pub struct Session {
 }
 
 /// The script and its arguments go through standard input, so no process list or sudo log shows them.
-fn login_command(has_password: bool) -> String {
+fn login_command(settings: &keelson_spec::Ssh) -> String {
     let read = format!(
         "until [ \"$l\" = {MARK} ]; do read -r l || exit; done; read -r n; s=$(head -c $n); echo; echo {MARK}; eval \"$s\""
     );
-    let sudo = if has_password { "sudo -S -k -p \"\"" } else { "sudo -n" };
+    let sudo = if settings.sudo_password.is_some() { "sudo -S -k -p \"\"" } else { "sudo -n" };
     // A clean environment keeps the login's proxy variables and locale out.
     let clean =
         "env -i LC_ALL=C HOME=/root PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+    if settings.user.as_deref() == Some("root") {
+        return format!("exec {clean} sh -c '{read}'");
+    }
     format!(
         "sh -c 'set -- {clean} sh -c \"$0\"; [ $(id -u) = 0 ] && exec \"$@\"; exec {sudo} \"$@\"' '{read}'"
     )
@@ -46,7 +49,7 @@ impl Session {
         permit: Option<OwnedSemaphorePermit>,
     ) -> Result<Self> {
         let password = to.settings.sudo_password.as_ref();
-        ssh.args(["--", &to.destination, &login_command(password.is_some())]);
+        ssh.args(["--", &to.destination, &login_command(&to.settings)]);
         ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = ssh.spawn().context("cannot run ssh; install the OpenSSH client")?;
         let mut stderr = child.stderr.take().expect("it is piped");

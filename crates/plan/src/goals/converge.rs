@@ -69,11 +69,7 @@ pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
     let awaited = objects.apply_changed(&mut builder, rolled);
     for work in gentle.iter_mut().chain(&mut control_hosts).chain(&mut workers) {
         verify(&mut builder, work, awaited);
-        work.prerequisites.extend(work.steps.iter().copied().chain(upgraded));
-        if let Some(step) = delivery::stage_the_rest(cluster, &work.changes) {
-            work.prerequisites = vec![builder.plan.add(step.needing(work.prerequisites.iter().copied()))];
-        }
-        builder.start(work, Tier::Standby..=Tier::Standby);
+        builder.finish_host(work, upgraded);
     }
     Ok(builder.plan)
 }

@@ -279,6 +279,21 @@ impl<'a, 'b> Builder<'a, 'b> {
         work.images = Some(self.add(work, step.title, step.action, |step| step.needing(needs)));
     }
 
+    /// What no pod waits for: people's tools once all else has arrived, and spare services once `leaders` are up.
+    pub fn finish_host(&mut self, work: &mut Work<'a>, leaders: Option<StepId>) {
+        let wanted = &work.changes.wanted;
+        if let Some(step) = delivery::stage_late(self.cluster, &work.changes, &wanted.tools) {
+            self.plan.add(step.needing(work.staged.values().copied().chain(work.images)));
+        }
+        work.prerequisites.extend(work.steps.iter().copied().chain(leaders));
+        let spare = wanted.services.iter().filter(|service| service.tier == Tier::Standby);
+        let programs = spare.flat_map(|service| &service.programs);
+        if let Some(step) = delivery::stage_late(self.cluster, &work.changes, programs) {
+            work.prerequisites = vec![self.plan.add(step.needing(work.prerequisites.iter().copied()))];
+        }
+        self.start(work, Tier::Standby..=Tier::Standby);
+    }
+
     /// The Node object, the services that need the API, and the lifting of Keelson's cordon.
     pub fn finish_node(&mut self, work: &mut Work<'a>) {
         let (cluster, host) = (self.cluster, work.changes.host);

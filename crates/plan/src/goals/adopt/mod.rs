@@ -178,7 +178,8 @@ fn steps<'a>(
         // The old containerd takes the images, which keeps them out of the time that the host is away.
         let images = delivery::load_images(cluster, &work.changes);
         prepared.extend(images.map(|step| plan.add(step.needing(work.staged.values().copied()))));
-        prepared.extend(delivery::stage_the_rest(cluster, &work.changes).map(|step| plan.add(step)));
+        let tools = delivery::stage_late(cluster, &work.changes, &work.changes.wanted.tools);
+        prepared.extend(tools.map(|step| plan.add(step)));
         prepared.extend(&work.prerequisites);
         work.changes.wanted.images.clear();
         works.push(work);
