@@ -5,9 +5,8 @@
 source "$(dirname "$0")/lib.sh"
 
 needs_root
-# shellcheck disable=SC2016
-plan() { measure_in_lab sh -c 'ulimit -Sn 1024 && exec keelson plan --set network.podCidrs=[10.128.0.0/12]'; }
+plan() { measure_in_lab sh -c 'ulimit -Sn 1024 && exec keelson plan'; }
 for hosts in 10 50 200; do
-  lab_up --bare --workers $((hosts - 3))
+  lab_up --bare --workers $((hosts - 3)) --set 'network.podCidrs=[10.128.0.0/12]'
   compare "plan, $hosts hosts" keelson=plan
 done

@@ -1,6 +1,5 @@
 #!/bin/bash
-# How `validate`, `render` and planning grow with the hosts. The planner's hosts are simulated, and its
-# peak memory includes them.
+# How `validate`, `render` and planning grow with the hosts. The planner's hosts are simulated.
 # shellcheck source=bench/lib.sh
 source "$(dirname "$0")/lib.sh"
 # shellcheck source=bench/parts/inventory.sh
@@ -11,11 +10,8 @@ render() {
   rm -rf "$WORK/out"
   measure "$KEELSON" render -i "$WORK/$1/hosts.ini" --out "$WORK/out"
 }
-# HOSTS new|settled: it prints the seconds that planning took, without those of setting the hosts up.
-plan() {
-  /usr/bin/time -f %M -o "$WORK/.memory" "$planner" "$@" | awk -v peak="$WORK/.memory" \
-    '{ seconds = $1 } END { getline kib <peak; print seconds, seconds, kib / 1024 }' >>"$samples"
-}
+# HOSTS new|settled
+plan() { "$planner" "$@" | awk '{ print $1, $1, $2 }' >>"$samples"; }
 
 planner=$(cargo build --quiet --release --example large --message-format json |
   sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')

@@ -17,6 +17,8 @@ use crate::topology::Topology;
 
 const FOLDER: &str = "/var/lib/keelson-lab";
 const FORMAT: u32 = 1;
+/// With more, a small machine boots none of them in time.
+const BOOTS_AT_ONCE: usize = 16;
 const LONGEST_NAME: usize = 32;
 
 /// What `up` leaves for the other commands. `down` does without it.
@@ -114,12 +116,13 @@ impl Lab {
         };
         new_key(self.key())?;
         self.network.create(topology, &self.folder, &lock)?;
-        for_all(&indices, |&index| {
+        let boot = |&index: &usize| {
             let host = self.host(&topology.machines[index].name);
             create_folder(&host.folder)?;
             new_key(host.folder.join("ssh_host_ed25519_key"))?;
             host.boot(topology, index, &self.network, &state.image, &lock)
-        })?;
+        };
+        indices.chunks(BOOTS_AT_ONCE).try_for_each(|batch| for_all(batch, boot))?;
         self.write_client_files(topology)?;
         write(&self.folder.join("lab.json"), serde_json::to_vec_pretty(state)?)
     }

@@ -50,7 +50,7 @@ impl Topology {
         let has_ipv6 = std::fs::exists("/proc/sys/net/ipv6")?;
         let addresses = |number: u8| -> Vec<IpNet> {
             // Reads the same as the IPv4 address: fd77::11 beside 10.77.0.11.
-            let digits = u16::from(number / 10 * 16 + number % 10);
+            let digits = u16::from_str_radix(&number.to_string(), 16).expect("digits are hexadecimal too");
             let ipv6 = IpNet::new_assert(Ipv6Addr::new(0xfd77, 0, 0, 0, 0, 0, 0, digits).into(), 64);
             let ipv4 = IpNet::new_assert(Ipv4Addr::new(10, 77, 0, number).into(), 24);
             std::iter::once(ipv4).chain(has_ipv6.then_some(ipv6)).collect()
@@ -202,6 +202,14 @@ mod tests {
             format!("{} {addresses:?}", machine.ssh_address)
         });
         std::iter::once(format!("{:?}", topology.gateways)).chain(hosts).collect()
+    }
+
+    #[test]
+    fn the_largest_lab_has_no_address_twice() {
+        let topology = Topology::standard(3, 197).unwrap();
+        let own = topology.machines.iter().flat_map(|machine| &machine.interfaces[0].addresses);
+        let all: Vec<_> = own.chain(&topology.gateways[0]).collect();
+        assert_eq!(BTreeSet::from_iter(&all).len(), all.len());
     }
 
     #[test]

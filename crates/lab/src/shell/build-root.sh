@@ -32,6 +32,8 @@ chroot . systemctl --quiet mask systemd-binfmt proc-sys-fs-binfmt_misc.automount
   systemd-journald-audit.socket console-getty getty-static e2scrub_reap dev-hugepages.mount \
   sys-kernel-debug.mount sys-kernel-tracing.mount sys-kernel-config.mount sys-fs-fuse-connections.mount \
   apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer e2scrub_all.timer fstrim.timer
+# Each would hold one of the inotify instances that all hosts share.
+chroot . systemctl --quiet mask systemd-ask-password-console.path systemd-ask-password-wall.path
 touch etc/.updated var/.updated
 
 # Every host copies /var/lib, so its one large folder moves out.
