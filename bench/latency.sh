@@ -6,7 +6,7 @@ source "$(dirname "$0")/lib.sh"
 
 needs_root
 rustc --edition 2024 -O -o "$WORK/delay" "$REPO/bench/parts/delay.rs"
-lab_up
+lab_up --control-planes 3
 
 # MILLISECONDS
 away() {

@@ -6,6 +6,7 @@ source "$(dirname "$0")/lib.sh"
 source "$REPO/bench/parts/kubeadm.sh"
 
 needs_root
+PREVIOUS=1.33.4
 
 with_keelson() {
   lab_up --set kubernetes.version=$PREVIOUS

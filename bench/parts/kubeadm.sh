@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # kubeadm as a peer, through the script and the recipe in ../shared/lab. Those are written for one version.
 RECIPE=$SHARED/lab
-CURRENT=1.34.3 PREVIOUS=1.33.4
+CURRENT=1.34.3
 
 has_kubeadm() { [[ -x $RECIPE/kubeadm.sh ]] || { left_out "peers, since there is no $RECIPE" && false; }; }
 

@@ -58,6 +58,7 @@ JSON
 }
 
 write_inventory() {
+  # shellcheck disable=SC2086 # it may be a pattern
   sum() { echo "sha256:$(sha256sum "$WORK/files"/$1 | cut -d' ' -f1)"; }
   mkdir -p "$WORK/inventory/group_vars"
   cat >"$WORK/inventory/hosts.ini" <<'INI'
