@@ -7,8 +7,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{KEELSON, Lab, Run, eventually, skip};
-use servers::{ISSUER, is_installed, shell};
+use crate::harness::{KEELSON, Lab, Run, eventually, is_installed, skip};
+use servers::{ISSUER, shell};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/addons");
 const BARE: [&str; 3] = ["--control-planes", "1", "--bare"];

@@ -77,6 +77,11 @@ pub fn skip(reason: &str) {
     std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
+/// Whether it is on the PATH, where `scripts/setup` puts what it unpacks.
+pub fn is_installed(program: &str) -> bool {
+    Run::of(Command::new("sh").args(["-c", r#"command -v "$0""#, program])).succeeded()
+}
+
 /// The right to run labs. Tests take turns, since a cluster keeps a small machine busy.
 pub struct Turn(MutexGuard<'static, ()>);
 

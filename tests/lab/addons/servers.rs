@@ -1,6 +1,6 @@
 //! What a cluster's settings point to: an authority, an OIDC issuer and Vault, all inside the lab's network.
 
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
@@ -9,10 +9,6 @@ use crate::harness::{Lab, Run, eventually};
 
 pub const ISSUER: &str = "https://10.77.0.1:8444";
 const VAULT: &str = "http://127.0.0.1:8200";
-
-pub fn is_installed(program: &str) -> bool {
-    Command::new(program).arg("version").output().is_ok()
-}
 
 /// Runs in the lab's network and its scratch folder.
 pub fn shell(lab: &Lab, line: &str) -> Run {

@@ -47,9 +47,7 @@ pub struct Servers {
 
 impl Servers {
     pub fn are_installed() -> bool {
-        ["/usr/sbin/nginx", "/usr/bin/docker-registry", "/usr/bin/skopeo"]
-            .iter()
-            .all(|path| fs::exists(path).unwrap())
+        ["nginx", "docker-registry", "skopeo"].into_iter().all(crate::harness::is_installed)
     }
 
     pub fn start(lab: &Lab) -> Self {
@@ -69,7 +67,7 @@ impl Servers {
                 .unwrap()
         };
         let children = vec![
-            start("/usr/sbin/nginx", &["-e", "stderr", "-p", prefix, "-c", &nginx]),
+            start("nginx", &["-e", "stderr", "-p", prefix, "-c", &nginx]),
             start("docker-registry", &["serve", &registry]),
         ];
         let servers = Self { folder, children };
