@@ -53,7 +53,7 @@ fn three_kubeadm_hosts_are_adopted_after_a_killed_run_and_then_upgraded() {
     // What systemd does to some pods in time, on cgroup v1.
     let displace = r#"for process in $(pidof pause); do
         group=/sys/fs/cgroup/devices$(sed -n 's/.*:devices://p' /proc/$process/cgroup)
-        [ ! -d "$group" ] || { echo $process >"$group/../cgroup.procs" && rmdir "$group"; }; done"#;
+        case $group in *.scope) echo $process >"$group/../cgroup.procs" && rmdir "$group" || exit;; esac; done"#;
     cluster.lab.ssh("cp3", displace).exits(0);
     let mut run = cluster.adopt_command(&[&["--yes"], &KEEP_FLAG[..]].concat()).spawn().unwrap();
     let half_way =
