@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::harness::{Lab, Run, eventually, skip, wait_until};
+use crate::harness::{Lab, Run, eventually, is_installed, skip, wait_until};
 use crate::workload::stage;
 
 pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/adopt");
@@ -15,7 +15,7 @@ fn kubeadm() -> Option<PathBuf> {
     let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("kubeadm-{VERSION}"));
     let program = prefix.join("bin/kubeadm");
     if !program.exists() {
-        if Command::new("micromamba").arg("--version").output().is_err() {
+        if !is_installed("micromamba") {
             skip("kubeadm comes from conda-forge, and there is no micromamba");
             return None;
         }
@@ -68,10 +68,15 @@ impl Foreign {
         let (containers, token) = Default::default();
         let mut cluster = Self { lab, hosts: names, servers, writer: None, containers, token };
 
-        let inventory = keelson_yaml::load(&cluster.lab.keelson(&["convert"]).ok(), "").unwrap().to_json();
-        let (artifacts, folder) = (inventory["artifacts"]["folder"].as_str().unwrap(), cluster.path(""));
-        let script =
-            [&format!("{FIXTURES}/build.sh"), layout, kubeadm.to_str().unwrap(), artifacts, VERSION, &folder];
+        let (artifacts, folder) = (cluster.lab.artifacts().display().to_string(), cluster.path(""));
+        let script = [
+            &format!("{FIXTURES}/build.sh"),
+            layout,
+            kubeadm.to_str().unwrap(),
+            &artifacts,
+            VERSION,
+            &folder,
+        ];
         Run::of(cluster.lab.inside(script[0]).args(&script[1..]).args(hosts)).exits(0);
         cluster.kubectl(&["apply", "-f", &format!("{FIXTURES}/workload.yaml")]).exits(0);
         let ready = format!(

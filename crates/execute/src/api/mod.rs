@@ -158,11 +158,8 @@ impl Api {
         self.call(Method::PATCH, path, Some(("application/merge-patch+json", patch))).await
     }
 
-    pub async fn delete(&self, path: &str) -> Result<()> {
-        self.call(Method::DELETE, &format!("{path}?propagationPolicy=Background"), None)
-            .await?
-            .found()
-            .map(drop)
+    pub async fn delete(&self, path: &str) -> Result<Option<Value>> {
+        self.call(Method::DELETE, &format!("{path}?propagationPolicy=Background"), None).await?.found()
     }
 
     /// Watches one object until `lag` has no more to say about it.

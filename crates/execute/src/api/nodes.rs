@@ -58,7 +58,7 @@ impl Api {
     }
 
     pub(crate) async fn delete_node(&self, name: &str) -> Result<()> {
-        self.delete(&path(name)).await
+        self.delete(&path(name)).await.map(drop)
     }
 
     pub(crate) async fn uncordon(&self, name: &str) -> Result<()> {

@@ -80,8 +80,7 @@ impl Api {
 
     /// An operator that is pruned before it has lifted a finalizer would leave the object stranded.
     async fn prune(&self, path: &str, may_need_operator: bool) -> Result<()> {
-        let query = format!("{path}?propagationPolicy=Background");
-        let deleted = self.call(Method::DELETE, &query, None).await?.found()?;
+        let deleted = self.delete(path).await?;
         if !may_need_operator || deleted.is_none_or(|object| object["metadata"]["finalizers"].is_null()) {
             return Ok(());
         }
