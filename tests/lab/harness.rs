@@ -86,11 +86,15 @@ pub fn is_installed(program: &str) -> bool {
 pub struct Turn(MutexGuard<'static, ()>);
 
 impl Turn {
-    /// None, and the test says that it is skipped, without root.
+    /// None, and the test says that it is skipped, without root or the means to build a lab's programs.
     pub fn take() -> Option<Self> {
         static TURNS: Mutex<()> = Mutex::new(());
         if !nix::unistd::geteuid().is_root() {
             skip("labs need root; scripts/test uses sudo for them");
+            return None;
+        }
+        if !(cfg!(target_arch = "x86_64") && is_installed("micromamba")) {
+            skip("labs need micromamba on x86-64, or they would download from upstream's sites");
             return None;
         }
         Some(Self(TURNS.lock().unwrap_or_else(PoisonError::into_inner)))
