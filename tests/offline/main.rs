@@ -6,5 +6,7 @@ mod harness;
 mod kubespray;
 mod network;
 mod reclass;
+mod released;
+mod renderings;
 mod settings;
 mod spec;

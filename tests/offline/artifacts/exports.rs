@@ -141,3 +141,14 @@ fn a_folders_list_is_read_as_saved_or_refused_by_line() {
     fs::write(site.path("SHA256SUMS"), format!("{other}  a\r{sum}  .{KUBELET}\r")).unwrap();
     assert_says(&site.failure(&["list"]), &["SHA256SUMS:1: expected"]);
 }
+
+#[test]
+fn a_released_lock_file_and_bundle_open() {
+    let site = Site::new();
+    fs::copy(crate::released::fixture("keelson.lock"), site.path(".keelson.lock")).unwrap();
+    assert_says(&site.run(&["list", "-o", "json"]).ok(), &[&sha256(b"kubelet")]);
+    let bundle = crate::released::fixture("artifacts.bundle");
+    let fetched = site.run(&["fetch", "--bundle", bundle.to_str().unwrap()]);
+    assert_says(&fetched.stderr, &["verified 11 files and 2 images"]);
+    assert!(site.blob(b"kubelet").exists() && site.server.requests().is_empty());
+}

@@ -1,0 +1,65 @@
+//! What earlier releases stored opens whole. Their lock files and bundles are tested with the other artifacts.
+
+use std::path::{Path, PathBuf};
+
+use keelson_pki::{Authority, Identity, Keyring};
+use keelson_plan::{ApiState, Facts, Record, StoredFile, objects, paths};
+use keelson_spec::Secret;
+use serde_json::Value;
+
+const CLUSTER_ID: &str = "1aeae060d95674cd";
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/released/1").join(name)
+}
+
+fn text(name: &str) -> String {
+    std::fs::read_to_string(fixture(name)).unwrap()
+}
+
+/// Storing it again may add fields, but loses none.
+#[track_caller]
+fn assert_whole(stored: &str, again: Value) {
+    for (field, value) in serde_json::from_str::<Value>(stored).unwrap().as_object().unwrap() {
+        assert_eq!(again[field], *value, "{field}");
+    }
+}
+
+#[test]
+fn a_host_record() {
+    let file = StoredFile { mode: 0o644, text: Secret::new(text("record.json")) };
+    let facts = Facts { files: [(paths::RECORD.into(), file)].into(), ..Facts::default() };
+    let record = Record::of(&facts).unwrap().unwrap();
+    assert_eq!(record.cluster_id, CLUSTER_ID);
+    assert_whole(&text("record.json"), serde_json::to_value(record).unwrap());
+}
+
+#[test]
+fn a_keyring() {
+    let keyring = Keyring::parse(&text("keyring.json")).unwrap();
+    assert_eq!(keyring.to_json(), text("keyring.json"), "or every control plane would be written to");
+    for authority in Authority::ALL {
+        let identity = Identity::client(authority, "someone");
+        let pair = keyring.issue(&identity, keyring.changed, 1).unwrap();
+        assert_eq!(keyring.fault(&pair, &identity, keyring.changed, 0), None);
+    }
+}
+
+#[test]
+fn a_list_of_objects() {
+    let list = serde_json::from_str(&text("objects.json")).unwrap();
+    let api = ApiState { objects: [(objects::LEDGER.into(), list)].into(), ..ApiState::default() };
+    let groups = objects::ledger(&api);
+    assert_eq!(groups.keys().copied().collect::<Vec<_>>(), ["core", "dns"]);
+    assert!(groups["dns"].contains(&"/apis/apps/v1/namespaces/kube-system/deployments/coredns"));
+}
+
+#[test]
+fn a_backup() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let packed = std::fs::File::open(fixture("backup.tar.gz")).unwrap();
+    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut file).unwrap();
+    let (manifest, keyring) = keelson_execute::backup::read(file.path(), None).unwrap().keys.unwrap();
+    assert_eq!(keyring.to_json(), text("keyring.json"));
+    assert_eq!(manifest.settings["network.podCidrs"], "10.233.64.0/18");
+}
