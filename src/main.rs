@@ -1,18 +1,26 @@
 //! The command line: arguments, progress and printing.
-#![allow(clippy::print_stderr)]
+
+/// Writes a line to standard error. `eprintln!` would panic in mid-rollout once the reader has left.
+macro_rules! say {
+    ($($line:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($line)*);
+    }};
+}
 
 mod addons;
 mod authorities;
 mod cli;
 mod commands;
+mod connect;
 mod input;
 mod limit;
-mod operator;
 mod output;
 mod plan_view;
 mod progress;
 mod secrets;
 mod sources;
+mod terminal;
 mod transfers;
 
 use std::process::ExitCode;

@@ -8,6 +8,7 @@ use anyhow::Result;
 use console::style;
 use keelson_plan::Refusal;
 use keelson_problem::{Problem, Problems};
+pub use keelson_workflows::count;
 use serde::Serialize;
 
 #[derive(clap::Args)]
@@ -84,16 +85,11 @@ pub fn table(rows: Vec<Vec<String>>) -> String {
 }
 
 pub fn note(message: impl fmt::Display) {
-    eprintln!("{} {}", style("note:").for_stderr().cyan().bold(), crate::secrets::hide(message));
+    say!("{} {}", style("note:").for_stderr().cyan().bold(), crate::secrets::hide(message));
 }
 
 pub fn error(message: impl fmt::Display) {
-    eprintln!("{} {}", style("error:").for_stderr().red().bold(), crate::secrets::hide(message));
-}
-
-/// A count with its noun, as "1 host" or "3 hosts".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    say!("{} {}", style("error:").for_stderr().red().bold(), crate::secrets::hide(message));
 }
 
 /// Prints why the program failed. A `Problem` is the input's fault, and anything else is not.

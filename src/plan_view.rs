@@ -7,14 +7,10 @@ use console::style;
 use keelson_plan::{Action, Edit, EditKind, Plan, Step, Verb};
 use similar::{ChangeTag, TextDiff};
 
-use crate::output::{self, count};
+use crate::output::count;
 
 /// Beyond this many, a step's new files are counted and a heading's hosts are cut short.
 const MOST_LISTED: usize = 6;
-
-pub fn print_notes(plan: &Plan) {
-    plan.notes.iter().chain(&plan.left_out).for_each(output::note);
-}
 
 /// Steps by host, with hosts that get the same steps under one heading.
 pub fn render(plan: &Plan, verbose: bool) -> String {

@@ -30,8 +30,8 @@ struct Line {
     last_end: Duration,
 }
 
-pub fn label(step: &Step) -> String {
-    hide(step.host.as_ref().map_or(step.title.clone(), |host| format!("{host}: {}", step.title)))
+fn label(step: &Step) -> String {
+    hide(keelson_workflows::label(step))
 }
 
 fn is_shown(step: &Step) -> bool {
@@ -81,7 +81,7 @@ impl<'a> Display<'a> {
         let Some(line) = self.line(&steps[id]) else {
             if let Event::Done(_, took) | Event::Failed(_, took) = event {
                 let verdict = if matches!(event, Event::Failed(..)) { "failed after " } else { "" };
-                eprintln!(
+                say!(
                     "[{:6.1} s] {} ({verdict}{:.1} s)",
                     now.as_secs_f64(),
                     label(&steps[id]),
@@ -111,7 +111,7 @@ impl<'a> Display<'a> {
             line.bar.abandon_with_message(verdict.for_stderr().to_string());
         }
         if !self.lines.is_empty() {
-            eprintln!();
+            say!();
         }
         if timings {
             self.print_critical_path(outcome);
@@ -128,10 +128,10 @@ impl<'a> Display<'a> {
         };
         let path: Vec<_> =
             std::iter::successors((0..outcome.spans.len()).max_by_key(end), held_up_by).collect();
-        eprintln!("Critical path:\n    start    took");
+        say!("Critical path:\n    start    took");
         for id in path.into_iter().rev().filter(|id| is_shown(&self.plan.steps[*id])) {
             if let Some((start, end)) = outcome.spans[id] {
-                eprintln!(
+                say!(
                     "  {:5.2} s {:5.2} s  {}",
                     start.as_secs_f64(),
                     (end - start).as_secs_f64(),

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use keelson_artifacts::{Catalogue, File, Store};
+use async_trait::async_trait;
+use keelson_artifacts::{Catalogue, File, Needs, Store};
+use keelson_pki::Keyring;
 use keelson_spec::{Arch, Spec};
 
 /// Hidden, because Ansible reads every other file in an inventory's folder.
@@ -74,5 +76,28 @@ impl Sources {
             std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
         self.manifests.insert(file.name.clone(), text);
         Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl keelson_workflows::Supplies for Sources {
+    fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    fn manifests(&self) -> &BTreeMap<String, String> {
+        &self.manifests
+    }
+
+    async fn fetch_manifests(&mut self, spec: &Spec) -> Result<()> {
+        Sources::fetch_manifests(self, spec).await
+    }
+
+    async fn pin(&mut self, needs: Needs) -> Result<()> {
+        self.store.pin_all(&mut self.catalogue, needs).await
+    }
+
+    async fn authorities(&self, spec: &Spec, keyring: Keyring) -> Result<Keyring> {
+        crate::authorities::supply(spec, keyring).await
     }
 }

@@ -17,7 +17,7 @@ pub fn show(store: &Store) {
     let running: Mutex<HashMap<String, ProgressBar>> = Mutex::default();
     store.watch(Arc::new(move |name, progress| {
         let mut running = running.lock().unwrap();
-        let say = |line: String| SCREEN.suspend(|| eprintln!("{line}"));
+        let say = |line: String| SCREEN.suspend(|| say!("{line}"));
         match progress {
             Progress::Moved { done, total } => {
                 let bar = running.entry(name.to_owned()).or_insert_with(|| {

@@ -2,7 +2,7 @@
 //! peak MiB of heap for their facts and the plan.
 
 #[allow(dead_code, reason = "the planner's tests use the rest")]
-#[path = "../../crates/plan/tests/planner/world.rs"]
+#[path = "../../crates/workflows/tests/simulator/world.rs"]
 mod world;
 
 use std::alloc::{GlobalAlloc, Layout, System};

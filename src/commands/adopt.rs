@@ -2,17 +2,15 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use keelson_execute::backup::{self, Recipient};
-use keelson_plan::adopt::{self, Adoption};
-use keelson_plan::{Cluster, Goal, Plan};
+use anyhow::Result;
+use keelson_execute::backup::Recipient;
 use keelson_problem::Problem;
+use keelson_workflows::adopt::{Ending, Options, adopt};
+use keelson_workflows::{Access, Session};
 
+use crate::connect::{Changing, Connected};
 use crate::input::Input;
-use crate::operator::{Changing, Operator, Reach};
-use crate::{output, plan_view};
-
-const GOAL: &Goal = &Goal::Converge;
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,72 +38,37 @@ pub async fn run(args: Args) -> Result<()> {
         return Err(problem.hint("name a new file").into());
     }
     let spec = args.input.connected_spec().await?;
-    let reach = if args.dry_run { Reach::Everything } else { Reach::Locked };
-    let mut operator = Operator::connect(spec, reach, None, args.changing.bundle.as_deref()).await?;
-    if !adopt::is_due(&operator.observed)? {
-        return output::data("Nothing to adopt: every host is Keelson's.\n");
+    let access = if args.dry_run { Access::READ } else { Access::CHANGE };
+    let mut session = Connected::open(spec, access, &args.changing).await?;
+    let Args { dry_run, discard, backup, recipient: recipients, .. } = args;
+    let options = Options { dry_run, discard, backup, recipients };
+    match adopt(&mut session, &options, |session, changes| output::data(report(session, changes))).await? {
+        Ending::NothingToAdopt => output::data("Nothing to adopt: every host is Keelson's.\n")?,
+        Ending::OnlyShown => {}
+        Ending::Adopted => session
+            .say_done(format!("{} is adopted; run no kubeadm or Kubespray on it again", session.spec.name)),
     }
-    let mut settle = Plan::default();
-    if let Some([restore, wait]) = adopt::recovery(&operator.spec, &operator.observed) {
-        if !propose(&operator, &restore, &args).await? {
-            return Ok(());
-        }
-        operator.execute(&restore, &args.changing).await?;
-        operator.look_again().await?;
-        settle = wait;
-    }
-    operator.run.inspect(&mut operator.observed).await?;
-    operator.use_keyring(adopt::keyring(&operator.spec, &operator.observed)?);
-    operator.execute(&settle, &args.changing).await?;
-    operator.observe(GOAL, &adopt::WATCHED).await?;
-
-    let Adoption { plan, changes } = adopt::plan(operator.inputs(GOAL), &args.discard)?;
-    output::data(report(&operator, &changes))?;
-    if !propose(&operator, &plan, &args).await? {
-        return Ok(());
-    }
-    back_up(&operator, &args).await?;
-    operator.execute(&plan, &args.changing).await?;
-    if is_plain(&operator) {
-        output::note(
-            "Secrets are still stored unencrypted; `keelson certs rotate-encryption-key` encrypts them",
-        );
-    }
-    operator.say_done(format!("{} is adopted; run no kubeadm or Kubespray on it again", operator.spec.name));
     Ok(())
 }
 
-/// Shows the plan, and returns whether to run it.
-async fn propose(operator: &Operator, plan: &Plan, args: &Args) -> Result<bool> {
-    plan_view::print_notes(plan);
-    output::data(plan_view::render(plan, args.changing.verbose))?;
-    if !args.dry_run {
-        operator.confirm(GOAL, &args.changing).await?;
-    }
-    Ok(!args.dry_run)
-}
-
-fn is_plain(operator: &Operator) -> bool {
-    operator.keyring.encryption_keys[0].provider == adopt::PLAIN
-}
-
 /// The planner has seen that the running cluster agrees with the inventory in all of this.
-fn report(operator: &Operator, changes: &[String]) -> String {
-    let Operator { spec, observed, keyring, sources, .. } = operator;
+fn report(session: &Session, changes: &[String]) -> String {
+    let Session { spec, observed, keyring, supplies, .. } = session;
     let list = |items: Vec<String>| items.join(", ");
     let ranges = |ranges: &[keelson_spec::Cidr]| list(ranges.iter().map(ToString::to_string).collect());
-    let versions = ["etcd", "containerd"].map(|name| format!("{name} {}", sources.catalogue.version(name)));
+    let versions =
+        ["etcd", "containerd"].map(|name| format!("{name} {}", supplies.catalogue().version(name)));
     let authorities = keyring.authorities.iter().filter_map(|keys| {
         let certificate = keelson_pki::Certificate::parse(&keys.signer.certificate).ok()?;
         Some(format!("{} until {}", certificate.common_name, keelson_pki::date(certificate.not_after)))
     });
-    let encryption = if is_plain(operator) { "none" } else { &keyring.encryption_keys[0].provider };
+    let encryption = keyring.encryption_keys[0].provider.replace(keelson_plan::adopt::PLAIN, "none");
     let rows = [
         ("versions", format!("Kubernetes {}, {}", spec.kubernetes.version, list(versions.into()))),
         ("nodes", output::count(spec.nodes().count(), "node")),
         ("etcd members", list(observed.members.iter().flatten().map(|member| member.name.clone()).collect())),
         ("authorities", list(authorities.collect())),
-        ("encryption", encryption.into()),
+        ("encryption", encryption),
         (
             "ranges",
             format!(
@@ -120,20 +83,4 @@ fn report(operator: &Operator, changes: &[String]) -> String {
     let changes: String = changes.iter().map(|change| format!("  {change}\n")).collect();
     let heading = if changes.is_empty() { "" } else { "\nSettings that change\n" };
     format!("Found, and kept\n{}{heading}{changes}\n", output::table(rows))
-}
-
-async fn back_up(operator: &Operator, args: &Args) -> Result<()> {
-    let named = format!("{}-before-adoption-{}.tar", operator.spec.name, operator.observed.now);
-    let path = args.backup.clone().unwrap_or(named.into());
-    let save = async {
-        let snapshot = operator.run.stream_snapshot(&operator.observed).await?;
-        let settings = Cluster::new(operator.inputs(GOAL))?.settings;
-        backup::write(&path, &snapshot, &operator.keyring, settings, &args.recipient)
-    };
-    save.await
-        .with_context(|| format!("cannot save a backup in {}, so nothing was changed", path.display()))?;
-    let warning =
-        if args.recipient.is_empty() { "; it opens the whole cluster to whoever reads it" } else { "" };
-    output::note(format!("saved etcd's data and the keys in {}{warning}", path.display()));
-    Ok(())
 }

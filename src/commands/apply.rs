@@ -1,11 +1,12 @@
 //! `keelson apply`
 
 use anyhow::Result;
-use keelson_plan::Goal;
+use keelson_workflows::Access;
+use keelson_workflows::apply::apply;
 
+use crate::connect::{Changing, Connected};
 use crate::input::Input;
 use crate::limit::Limit;
-use crate::operator::{Changing, Operator, Reach};
 use crate::{authorities, output};
 
 #[derive(clap::Args)]
@@ -21,21 +22,14 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let spec = args.input.connected_spec().await?;
     let limit = args.limit.hosts(&args.input, &spec)?;
-    let mut operator = Operator::connect(spec, Reach::Locked, limit, args.changing.bundle.as_deref()).await?;
-    if let Some(phase) = operator.keyring.rotation {
-        output::note(format!(
-            "a rotation stopped in its phase to {phase}; its `keelson certs` command finishes it"
-        ));
+    let mut session = Connected::open(spec, Access::CHANGE.within(limit), &args.changing).await?;
+    if session.has_keys {
+        authorities::note_differences(&session.spec, &session.keyring);
     }
-    if operator.has_keys {
-        authorities::note_differences(&operator.spec, &operator.keyring);
-    } else {
-        operator.use_keyring(authorities::supply(&operator.spec, (*operator.keyring).clone()).await?);
-    }
-    if !operator.reach(Goal::Converge, &args.changing).await? {
+    if !apply(&mut session).await? {
         return output::data("No changes.\n");
     }
-    super::check::quickly(&operator).await?;
-    operator.say_done(format!("{} is up to date", operator.spec.name));
+    super::check::quickly(&session).await?;
+    session.say_done(format!("{} is up to date", session.spec.name));
     Ok(())
 }

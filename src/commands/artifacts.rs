@@ -135,12 +135,7 @@ pub fn run(args: Args) -> Result<()> {
             crate::block_on(async {
                 let needs = opened.needs().await?;
                 opened.sources.store.write_bundle(&needs, &out).await?;
-                eprintln!(
-                    "{} holds {} ({})",
-                    out.display(),
-                    summary(&needs),
-                    HumanBytes(out.metadata()?.len())
-                );
+                say!("{} holds {} ({})", out.display(), summary(&needs), HumanBytes(out.metadata()?.len()));
                 Ok(())
             })
         }
@@ -180,7 +175,7 @@ async fn fetch(mut opened: Opened, names: &[String]) -> Result<()> {
         needs.images.retain(|(image, _)| named(&image.reference));
     }
     let size = opened.sources.store.fetch_all(&needs).await?;
-    eprintln!("verified {} ({})", summary(&needs), HumanBytes(size));
+    say!("verified {} ({})", summary(&needs), HumanBytes(size));
     Ok(())
 }
 
@@ -192,7 +187,7 @@ async fn lock(source: Source, update: bool) -> Result<()> {
     let mut opened = source.open_with(spec)?;
     let needs = opened.needs().await?;
     opened.sources.store.write_lock(&needs, &path).await?;
-    eprintln!("{} pins {}", path.display(), summary(&needs));
+    say!("{} pins {}", path.display(), summary(&needs));
     Ok(())
 }
 
@@ -216,7 +211,7 @@ async fn push(mut opened: Opened, folder: Option<PathBuf>, registry: Option<Stri
     }
     if let Some(folder) = folder {
         opened.sources.store.write_folder(&needs, &folder).await?;
-        eprintln!("{} holds {}", folder.display(), summary(&needs));
+        say!("{} holds {}", folder.display(), summary(&needs));
     }
     Ok(())
 }

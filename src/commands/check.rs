@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use console::style;
 use keelson_execute::check::{Finding, Options, Probe, Report, Test};
+use keelson_workflows::Access;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::connect::Connected;
 use crate::input::Input;
-use crate::operator::{Operator, Reach};
 use crate::output::{self, Exit, Output, count};
 
 /// With more nodes than this, one column stands for all peers.
@@ -30,26 +31,27 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let operator = Operator::visit(args.input.connected_spec().await?, Reach::Everything).await?;
-    let image = operator.sources.catalogue.image("coredns").reference;
+    let mut session = Connected::to_read(&args.input, Access::READ).await?;
+    session.visit().await?;
+    let image = session.supplies.catalogue().image("coredns").reference;
     let options = Options { image, peers: args.peers.into(), patience: Duration::from_secs(args.wait) };
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let interrupted = async {
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
     };
-    let report = operator.run.check(&operator.spec, &operator.observed, &options, interrupted).await?;
+    let report = session.run().check(&session.spec, &session.observed, &options, interrupted).await?;
     match args.output.is_json() {
         true => output::json(&report)?,
         false => output::data(matrix(&report))?,
     }
     fail_on(&report.findings)?;
     let (probes, nodes) = (count(report.probes.len(), "probe"), count(report.nodes.len(), "node"));
-    operator.say_done(format!("The network works: {probes} from {nodes}"));
+    session.say_done(format!("The network works: {probes} from {nodes}"));
     Ok(())
 }
 
-pub async fn quickly(operator: &Operator) -> Result<()> {
-    let findings = operator.run.check_quickly(&operator.spec).await?.findings;
+pub async fn quickly(session: &Connected) -> Result<()> {
+    let findings = session.run().check_quickly(&session.spec).await?.findings;
     fail_on(&findings).inspect_err(|_| output::note("every change was made; `keelson check` tests all paths"))
 }
 

@@ -6,9 +6,10 @@ use anyhow::Result;
 use keelson_pki::{Authority, Identity, Kubeconfig};
 use keelson_plan::{ADMINS, api_server_url};
 use keelson_spec::Role;
+use keelson_workflows::{Access, Session};
 
+use crate::connect::Connected;
 use crate::input::Input;
-use crate::operator::{Operator, Reach};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -27,8 +28,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Operator { spec, observed, keyring, .. } =
-        &Operator::visit(args.input.connected_spec().await?, Reach::ControlHosts).await?;
+    let mut session = Connected::to_read(&args.input, Access::READ.without_workers()).await?;
+    session.visit().await?;
+    let Session { spec, observed, keyring, .. } = &*session;
     let health =
         |host: &&keelson_spec::Host| observed.hosts.get(&host.name).map(|facts| facts.api_is_healthy);
     let host = spec.hosts_with(Role::ControlPlane).min_by_key(|host| std::cmp::Reverse(health(host)));

@@ -111,7 +111,7 @@ fn up(lab: &Lab, mut options: Up) -> Result<()> {
     if let Some(user) = options.input.user.take() {
         options.input.set.insert(0, assignment(&("ssh.user".into(), user.into())));
     }
-    let cache = Cache::open(|what| eprintln!("Preparing {what}, once for all labs"))?;
+    let cache = Cache::open(|what| say!("Preparing {what}, once for all labs"))?;
     let artifacts = cache.artifacts();
     let Design { spec, topology, cluster_file, input } = match options.input.inventory.is_empty() {
         true => standard(lab, &options, &artifacts)?,
@@ -124,19 +124,16 @@ fn up(lab: &Lab, mut options: Up) -> Result<()> {
     let first_host = topology.machines[0].name.clone();
     let hosts = count(topology.machines.len(), "host");
     lab.up(image, topology, variables(&input)?, cluster_file.as_deref())?;
-    eprintln!("Booted {hosts} in {:.1} s", started.elapsed().as_secs_f32());
+    say!("Booted {hosts} in {:.1} s", started.elapsed().as_secs_f32());
 
     let next = if options.bare { "keelson apply" } else { "kubectl get nodes" };
     let installed = provide_programs(lab, &spec, &artifacts, &input)
         .and_then(|()| if options.bare { Ok(()) } else { install(lab) });
-    eprintln!(
-        "\nThe lab is {}. Next:",
-        if installed.is_ok() { "up" } else { "still up, for you to look into" }
-    );
+    say!("\nThe lab is {}. Next:", if installed.is_ok() { "up" } else { "still up, for you to look into" });
     for (action, rest) in
         [("exec", format!(" -- {next}")), ("ssh", format!(" {first_host}")), ("down", String::new())]
     {
-        eprintln!("  {}{rest}", lab.command_line(action));
+        say!("  {}{rest}", lab.command_line(action));
     }
     installed
 }

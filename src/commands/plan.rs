@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use keelson_plan::Goal;
+use keelson_workflows::Access;
 
+use crate::connect::{Changing, Connected};
 use crate::input::Input;
 use crate::limit::Limit;
-use crate::operator::{Operator, Reach};
 use crate::output::{self, Exit, Output};
 use crate::plan_view;
 
@@ -31,8 +32,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let spec = args.input.connected_spec().await?;
     let limit = args.limit.hosts(&args.input, &spec)?;
-    let mut operator = Operator::connect(spec, Reach::Everything, limit, args.bundle.as_deref()).await?;
-    let plan = operator.plan(&Goal::Converge).await?;
+    let options = Changing { bundle: args.bundle, ..Changing::default() };
+    let mut session = Connected::open(spec, Access::READ.within(limit), &options).await?;
+    let mut plan = session.plan(&Goal::Converge).await?;
+    crate::secrets::hide_replaced(&mut plan);
     let has_changes = plan.changes().next().is_some();
     if args.output.is_json() {
         output::json(&crate::secrets::hide_in(&plan)?)?;

@@ -3,9 +3,10 @@
 use anyhow::Result;
 use keelson_plan::Goal;
 use keelson_spec::Name;
+use keelson_workflows::Access;
 
+use crate::connect::{Changing, Connected};
 use crate::input::Input;
-use crate::operator::{Changing, Operator, Reach};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -48,9 +49,8 @@ pub async fn reset(common: Common) -> Result<()> {
 async fn reach(common: Common, goal: Goal, done: String) -> Result<()> {
     let spec = common.input.connected_spec().await?;
     let limit = if let Goal::Remove(hosts) = &goal { Some(hosts.iter().cloned().collect()) } else { None };
-    let mut operator =
-        Operator::connect(spec, Reach::Locked, limit, common.changing.bundle.as_deref()).await?;
-    operator.reach(goal, &common.changing).await?;
-    operator.say_done(done);
+    let mut session = Connected::open(spec, Access::CHANGE.within(limit), &common.changing).await?;
+    session.reach(goal).await?;
+    session.say_done(done);
     Ok(())
 }

@@ -87,7 +87,7 @@ pub fn run(args: Args) -> Result<()> {
             _ => Ok(()),
         })
     })?;
-    eprintln!(
+    say!(
         "Rendered {} and {} in {}",
         count(spec.hosts.len(), "host"),
         count(groups.len() + 1, "manifest"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use keelson_plan::{Action, KUBELET, Probe};
+use keelson_plan::{Action, KUBELET, Plan, Probe};
 use keelson_spec::Name;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -19,7 +19,18 @@ use crate::{Run, deliver};
 const LONGEST_STEP: Duration = Duration::from_secs(60 * 60);
 
 impl Run {
-    pub(crate) async fn act(&self, host: Option<&Name>, action: &Action) -> Result<()> {
+    /// Gets ready for the plan's steps. A download that cannot be had fails here, before any change.
+    pub async fn begin(&self, plan: &Plan) -> Result<()> {
+        self.resolve(plan).await?;
+        self.deliveries.expect(plan);
+        Ok(())
+    }
+
+    pub async fn end(&self) {
+        self.deliveries.close().await;
+    }
+
+    pub async fn act(&self, host: Option<&Name>, action: &Action) -> Result<()> {
         let limit = LONGEST_STEP.max(self.drain_limit + self.api.limit);
         timeout(limit, Box::pin(self.act_unhurried(host, action)))
             .await

@@ -7,15 +7,20 @@ use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_pki::{Keyring, Time};
-use keelson_plan::{ETCD, Observed, Settings, paths, take_snapshot};
-use keelson_spec::{Name, Spec};
+use keelson_plan::Settings;
+use keelson_spec::Name;
+use reqwest::Method;
 use ring::digest::{Context as Digest, SHA256};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
+use tokio::time::timeout;
 
-use crate::{Run, script};
+use crate::Run;
 
+const LONGEST_SILENCE: std::time::Duration = std::time::Duration::from_secs(60);
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "backup.json";
 const KEYRING: &str = "keyring.json";
@@ -53,24 +58,22 @@ pub struct Backup {
 }
 
 impl Run {
-    /// Takes a snapshot on any running member, since one is needed most when the quorum is gone.
-    pub async fn snapshot(&self, spec: &Spec, observed: &Observed) -> Result<(Name, NamedTempFile)> {
-        let running = observed.hosts.iter().filter(|(_, facts)| facts.is_active(ETCD));
-        let (name, facts) =
-            running.max_by_key(|(_, facts)| facts.etcd_is_healthy).context("no etcd member is running")?;
-        let unit = facts.text(&paths::unit(ETCD)).unwrap_or_default();
-        let etcd = unit
-            .split(['=', ' '])
-            .find(|word| word.starts_with(paths::PROGRAMS))
-            .context("etcd's unit is not Keelson's")?;
-        let connection = self.connections.get(name)?;
-        let saved = connection.run(&take_snapshot(spec, &format!("{etcd}ctl"), "backup", 1)).await;
-        let path = saved.with_context(|| format!("{name}: cannot take a snapshot"))?;
-        let snapshot = NamedTempFile::new()?;
-        let mut sink = tokio::fs::File::from_std(snapshot.reopen()?);
-        connection.start(&script!("hand-over", [path.trim()])).await?.finish_into(&mut sink).await?;
-        tokio::io::AsyncWriteExt::flush(&mut sink).await?;
-        Ok((name.clone(), snapshot))
+    /// Asks etcd itself for a snapshot, which needs no program on the host and leaves nothing there.
+    pub async fn snapshot(&self, member: &Name) -> Result<NamedTempFile> {
+        let request = self.http.request(member, self.etcd, Method::POST, "/v3/maintenance/snapshot").await?;
+        let mut response =
+            timeout(LONGEST_SILENCE, request.json(&json!({})).send()).await??.error_for_status()?;
+        let (mut snapshot, mut buffer) = (NamedTempFile::new()?, Vec::new());
+        while let Some(chunk) = timeout(LONGEST_SILENCE, response.chunk()).await?? {
+            buffer.extend_from_slice(&chunk);
+            while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
+                let message: Value = serde_json::from_slice(buffer.drain(..=end).as_slice())?;
+                let blob = message["result"]["blob"].as_str();
+                let blob = blob.with_context(|| format!("etcd on {member} says {}", message["error"]))?;
+                snapshot.write_all(&BASE64_STANDARD.decode(blob)?)?;
+            }
+        }
+        Ok(snapshot)
     }
 }
 

@@ -22,7 +22,7 @@ pub use api::Api;
 pub use deliver::choose_delegate;
 pub use observe::{Observer, template_facts};
 pub use run::Run;
-pub use schedule::{Event, Outcome, Stop};
+pub use schedule::{Event, Outcome, Stop, schedule};
 pub use ssh::{Connections, answer_password_prompt};
 
 /// Seconds since 1970.

@@ -11,8 +11,6 @@ use keelson_plan::{Action, Plan, Step, StepId};
 use keelson_spec::Name;
 use tokio::sync::watch;
 
-use crate::Run;
-
 pub enum Event {
     Started(StepId),
     Done(StepId, Duration),
@@ -45,94 +43,93 @@ impl Stop {
     }
 }
 
-impl Run {
-    /// A failure skips what depends on it. One on a host of `vital` stops the run, as `stop` does: a host that
-    /// is out of service is brought back, and every other step is dropped, which the next run makes up for.
-    pub async fn execute(
-        &self,
-        plan: &Plan,
-        vital: &HashSet<&Name>,
-        stop: &Stop,
-        mut report: impl FnMut(Event),
-    ) -> Outcome {
-        let steps = &plan.steps;
-        self.deliveries.expect(plan);
-        let mut unmet: Vec<_> =
-            steps.iter().map(|step| step.needs.len() + usize::from(!step.needs_any.is_empty())).collect();
-        let (mut followers, mut has_any) = (vec![Vec::new(); steps.len()], vec![false; steps.len()]);
-        for (id, step) in steps.iter().enumerate() {
-            step.needs.iter().for_each(|need| followers[*need].push((id, false)));
-            step.needs_any.iter().for_each(|need| followers[*need].push((id, true)));
+/// A failure skips what depends on it. One on a host of `vital` stops the run, as `stop` does: a host that
+/// is out of service is brought back, and every other step is dropped, which the next run makes up for.
+pub async fn schedule(
+    plan: &Plan,
+    act: &impl AsyncFn(Option<&Name>, &Action) -> Result<()>,
+    vital: &HashSet<&Name>,
+    stop: &Stop,
+    mut report: impl FnMut(Event),
+) -> Outcome {
+    let steps = &plan.steps;
+    let mut unmet: Vec<_> =
+        steps.iter().map(|step| step.needs.len() + usize::from(!step.needs_any.is_empty())).collect();
+    let (mut followers, mut has_any) = (vec![Vec::new(); steps.len()], vec![false; steps.len()]);
+    for (id, step) in steps.iter().enumerate() {
+        step.needs.iter().for_each(|need| followers[*need].push((id, false)));
+        step.needs_any.iter().for_each(|need| followers[*need].push((id, true)));
+    }
+    let mut ready: VecDeque<_> = (0..steps.len()).filter(|id| unmet[*id] == 0).collect();
+    let mut outcome = Outcome { spans: vec![None; steps.len()], failures: Vec::new() };
+    let (mut running, mut out_of_service, clock, failed) =
+        (FuturesUnordered::new(), HashSet::new(), Instant::now(), Stop::default());
+    loop {
+        while let Some(id) = ready.pop_front() {
+            let step = &steps[id];
+            let must_finish = step.disrupts && out_of_service.contains(&step.host);
+            if (stop.reason().is_some() || failed.reason().is_some()) && !must_finish {
+                continue;
+            }
+            out_of_service.extend(step.disrupts.then_some(&step.host));
+            report(Event::Started(id));
+            let (start, failed) = (clock.elapsed(), failed.clone());
+            running.push(async move { (id, start, perform(act, step, stop, &failed).await) });
         }
-        let mut ready: VecDeque<_> = (0..steps.len()).filter(|id| unmet[*id] == 0).collect();
-        let mut outcome = Outcome { spans: vec![None; steps.len()], failures: Vec::new() };
-        let (mut running, mut out_of_service, clock, failed) =
-            (FuturesUnordered::new(), HashSet::new(), Instant::now(), Stop::default());
-        loop {
-            while let Some(id) = ready.pop_front() {
-                let step = &steps[id];
-                let must_finish = step.disrupts && out_of_service.contains(&step.host);
-                if (stop.reason().is_some() || failed.reason().is_some()) && !must_finish {
-                    continue;
-                }
-                out_of_service.extend(step.disrupts.then_some(&step.host));
-                report(Event::Started(id));
-                let (start, failed) = (clock.elapsed(), failed.clone());
-                running.push(async move { (id, start, self.perform(step, stop, &failed).await) });
-            }
-            let Some((id, start, result)) = running.next().await else {
-                self.deliveries.close().await;
-                return outcome;
-            };
-            let end = clock.elapsed();
-            match result {
-                Some(Ok(())) => {
-                    outcome.spans[id] = Some((start, end));
-                    report(Event::Done(id, end - start));
-                    for &(follower, is_any) in &followers[id] {
-                        if !is_any || !std::mem::replace(&mut has_any[follower], true) {
-                            unmet[follower] -= 1;
-                            ready.extend((unmet[follower] == 0).then_some(follower));
-                        }
+        let Some((id, start, result)) = running.next().await else { return outcome };
+        let end = clock.elapsed();
+        match result {
+            Some(Ok(())) => {
+                outcome.spans[id] = Some((start, end));
+                report(Event::Done(id, end - start));
+                for &(follower, is_any) in &followers[id] {
+                    if !is_any || !std::mem::replace(&mut has_any[follower], true) {
+                        unmet[follower] -= 1;
+                        ready.extend((unmet[follower] == 0).then_some(follower));
                     }
                 }
-                Some(Err(error)) => {
-                    report(Event::Failed(id, end - start));
-                    outcome.failures.push((id, error));
-                    if steps[id].host.as_ref().is_none_or(|host| vital.contains(host)) {
-                        failed.request("a step failed");
-                    }
-                }
-                None => {}
             }
+            Some(Err(error)) => {
+                report(Event::Failed(id, end - start));
+                outcome.failures.push((id, error));
+                if steps[id].host.as_ref().is_none_or(|host| vital.contains(host)) {
+                    failed.request("a step failed");
+                }
+            }
+            None => {}
         }
     }
+}
 
-    /// None if the step was dropped.
-    async fn perform(&self, step: &Step, stop: &Stop, failed: &Stop) -> Option<Result<()>> {
-        let host = step.host.as_ref();
-        // A drain may wait for minutes, and has changed nothing on the host yet.
-        let may_drop = !step.disrupts || matches!(step.action, Action::Drain { .. });
-        let result = tokio::select! {
-            result = self.act(host, &step.action) => Some(result),
-            () = stop.requested(), if may_drop => None,
-            () = failed.requested(), if may_drop => None,
-        };
-        if matches!(result, Some(Ok(()))) || step.on_failure.is_empty() {
-            return result;
-        }
-        let mut undone = Ok(());
-        for action in &step.on_failure {
-            undone = self.act(host, action).await;
-            if undone.is_err() {
-                break;
-            }
-        }
-        result.map(|result| {
-            result.map_err(|error| match undone {
-                Ok(()) => anyhow!("{error:#}\n  The host was put back as it was, and the rollout stopped."),
-                Err(second) => anyhow!("{error:#}\n  Putting the host back failed too: {second:#}"),
-            })
-        })
+/// None if the step was dropped.
+async fn perform(
+    act: &impl AsyncFn(Option<&Name>, &Action) -> Result<()>,
+    step: &Step,
+    stop: &Stop,
+    failed: &Stop,
+) -> Option<Result<()>> {
+    let host = step.host.as_ref();
+    // A drain may wait for minutes, and has changed nothing on the host yet.
+    let may_drop = !step.disrupts || matches!(step.action, Action::Drain { .. });
+    let result = tokio::select! {
+        result = act(host, &step.action) => Some(result),
+        () = stop.requested(), if may_drop => None,
+        () = failed.requested(), if may_drop => None,
+    };
+    if matches!(result, Some(Ok(()))) || step.on_failure.is_empty() {
+        return result;
     }
+    let mut undone = Ok(());
+    for action in &step.on_failure {
+        undone = act(host, action).await;
+        if undone.is_err() {
+            break;
+        }
+    }
+    result.map(|result| {
+        result.map_err(|error| match undone {
+            Ok(()) => anyhow!("{error:#}\n  The host was put back as it was, and the rollout stopped."),
+            Err(second) => anyhow!("{error:#}\n  Putting the host back failed too: {second:#}"),
+        })
+    })
 }

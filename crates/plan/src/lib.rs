@@ -30,7 +30,6 @@ pub use checks::ownership::find_keyring;
 pub use cluster::Cluster;
 pub use components::api_address::api_server_url;
 pub use components::control_plane::ADMINS;
-pub use components::etcd::take_snapshot;
 pub use components::{API_SERVER, ETCD, KUBELET};
 pub use goals::adopt;
 pub use network::{Release, manifests_needed, releases, watched_paths};

@@ -72,7 +72,7 @@ fn parcels(plan: &Plan) -> impl Iterator<Item = Parcel<'_>> {
 
 impl Run {
     /// Fails, before any host is changed, if an image does not exist or a bundle lacks something.
-    pub async fn resolve(&self, plan: &Plan) -> Result<()> {
+    pub(crate) async fn resolve(&self, plan: &Plan) -> Result<()> {
         let mut needs = Needs::default();
         for parcel in parcels(plan) {
             match parcel {

@@ -1,4 +1,4 @@
-//! Hosts, etcd and an API that are only data, and an executor for them that can be killed at any moment.
+//! Hosts, etcd and an API that are only data, and what each action does to them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,9 +7,6 @@ use keelson_pki::Keyring;
 use keelson_plan::delivery::Delivery;
 use keelson_plan::*;
 use keelson_spec::{Draft, Name, Role, Secret, Spec};
-// The benchmark of planning uses this file too, and leaves nothing to chance.
-#[cfg(test)]
-use proptest::{prelude::Rng, test_runner::TestRng};
 use serde_json::{Value, json};
 
 const FIRST_START: &str = "/run/keelson/etcd-first-start";
@@ -44,17 +41,15 @@ pub struct World {
     pub members: Vec<Member>,
     pub api: ApiState,
     pub limit: Option<BTreeSet<Name>>,
-    /// A keyring to plan with in the place of the hosts' own.
-    pub next_keyring: Option<Keyring>,
-    /// Each step ends a run only once, or one that is always planned first would never be passed.
-    kill_points: BTreeSet<(Option<Name>, String)>,
+    /// The names of the keys with which Secrets are stored.
+    pub secrets: BTreeSet<String>,
     /// The files that each unit found when it last started.
     read_at_start: BTreeMap<(Name, String), BTreeMap<String, StoredFile>>,
 }
 
 impl World {
     pub fn new(spec: Spec) -> Self {
-        let (hosts, down, members, api, kill_points, read_at_start) = Default::default();
+        let (hosts, down, members, api, read_at_start) = Default::default();
         let mut world = Self {
             spec: spec.clone(),
             now: 1_800_000_000,
@@ -63,8 +58,7 @@ impl World {
             members,
             api,
             limit: None,
-            next_keyring: None,
-            kill_points,
+            secrets: BTreeSet::new(),
             read_at_start,
         };
         world.want(spec);
@@ -142,7 +136,7 @@ impl World {
         self.hosts.keys().any(|host| self.is_healthy(host, API_SERVER))
     }
 
-    fn observe(&self) -> Observed {
+    pub fn observe(&self) -> Observed {
         let mut observed = Observed { now: self.now, ..Observed::default() };
         for host in self.spec.hosts.iter().map(|host| &host.name) {
             if self.down.contains(host) {
@@ -168,8 +162,7 @@ impl World {
     ) -> Result<(T, Keyring), String> {
         let (spec, observed) = (&self.spec, &self.observe());
         let found = find_keyring(spec, observed).map_err(|refusal| refusal.to_string())?;
-        let keyring =
-            self.next_keyring.clone().or(found).unwrap_or_else(|| Keyring::generate(self.now).unwrap());
+        let keyring = found.unwrap_or_else(|| Keyring::generate(self.now).unwrap());
         let (catalogue, manifests) = (&Catalogue::new(spec).unwrap(), &BTreeMap::new());
         let result = work(Inputs {
             spec,
@@ -187,22 +180,7 @@ impl World {
         self.with_inputs(goal, plan)
     }
 
-    /// Applies until nothing is left to do. After each change the run is killed with the chance `kill`.
-    /// `watch` sees every state on the way. Returns the number of runs.
-    #[cfg(test)]
-    pub fn converge(&mut self, rng: &mut TestRng, kill: f64, watch: &mut dyn FnMut(&Self)) -> usize {
-        self.kill_points.clear();
-        for runs in 1..500 {
-            let (plan, keyring) = self.plan(&Goal::Converge).unwrap();
-            if self.execute(&plan, &keyring, rng, kill, watch) && plan.sequel.is_none() {
-                self.assert_settled();
-                return runs;
-            }
-        }
-        panic!("it does not converge");
-    }
-
-    fn assert_settled(&self) {
+    pub fn assert_settled(&self) {
         let (plan, _) = self.plan(&Goal::Converge).unwrap();
         assert_eq!(plan.changes().map(|step| (&step.host, &step.title)).collect::<Vec<_>>(), []);
         let check = |inputs: Inputs| {
@@ -251,55 +229,15 @@ impl World {
         (control.len(), workers.len())
     }
 
-    /// Begins and ends steps in a random order that their dependencies allow. Returns whether it got to the end.
-    #[cfg(test)]
-    pub fn execute(
-        &mut self,
-        plan: &Plan,
-        keyring: &Keyring,
-        rng: &mut TestRng,
-        kill: f64,
-        watch: &mut dyn FnMut(&Self),
-    ) -> bool {
-        let steps = &plan.steps;
-        let (mut done, mut begun) = (vec![false; steps.len()], vec![false; steps.len()]);
-        while done.contains(&false) {
-            let is_ready = |step: &Step| {
-                step.needs.iter().all(|id| done[*id])
-                    && (step.needs_any.is_empty() || step.needs_any.iter().any(|id| done[*id]))
-            };
-            let mut open: Vec<_> =
-                (0..steps.len()).filter(|id| !done[*id] && is_ready(&steps[*id])).collect();
-            let id = loop {
-                let waiting = (0..steps.len())
-                    .filter(|id| begun[*id] && !done[*id])
-                    .map(|id| (&steps[id].host, &steps[id].title));
-                assert!(!open.is_empty(), "these wait for ever: {:?}", waiting.collect::<Vec<_>>());
-                let id = open.swap_remove(rng.next_u32() as usize % open.len());
-                if !std::mem::replace(&mut begun[id], true) {
-                    self.begin(&steps[id]);
-                    break id;
-                }
-                done[id] = self.end(&steps[id], keyring);
-                if done[id] {
-                    break id;
-                }
-            };
-            watch(self);
-            let is_hit = done[id]
-                && !steps[id].action.only_waits()
-                && f64::from(rng.next_u32()) < kill * f64::from(u32::MAX);
-            if is_hit && self.kill_points.insert((steps[id].host.clone(), steps[id].title.clone())) {
-                // systemd finishes the starts that were under way, but nobody sees them healthy.
-                for step in (0..steps.len()).filter(|id| begun[*id] && !done[*id]).map(|id| &steps[id]) {
-                    if let (Action::Start { unit, .. }, Some(host)) = (&step.action, &step.host) {
-                        self.launch(host, unit);
-                    }
-                }
-                return false;
-            }
-        }
-        true
+    /// The names of the encryption keys that each running API server read at its start. It writes with the first.
+    pub fn keys_in_force(&self) -> Vec<Vec<String>> {
+        let keys = |host: &Name| {
+            let config =
+                &self.read_at_start[&(host.clone(), API_SERVER.into())]["/etc/kubernetes/encryption.yaml"];
+            let names = config.text.expose().lines().filter_map(|line| line.split_once("name: "));
+            names.map(|(_, name)| name.to_owned()).collect()
+        };
+        self.hosts.keys().filter(|host| self.is_healthy(host, API_SERVER)).map(keys).collect()
     }
 
     /// Runs a plan front to back without checks, which stays quick for many hosts.
@@ -307,22 +245,22 @@ impl World {
         let (plan, keyring) = self.plan(&Goal::Converge).unwrap();
         let mut waiting = Vec::new();
         for step in &plan.steps {
-            self.begin(step);
+            self.begin(step.host.as_ref(), &step.action);
             waiting.push(step);
-            waiting.retain(|step| !self.end(step, &keyring));
+            waiting.retain(|step| !self.end(step.host.as_ref(), &step.action, &keyring));
         }
         assert!(waiting.is_empty());
     }
 
-    fn begin(&mut self, step: &Step) {
-        if let (Action::Start { unit, verb: Verb::Restart, .. }, Some(host)) = (&step.action, &step.host) {
-            self.facts(host).units.get_mut(unit).unwrap().active = false;
-        } else if let (Action::Start { unit, .. }, Some(host)) = (&step.action, &step.host) {
+    pub fn begin(&mut self, host: Option<&Name>, action: &Action) {
+        if let (Action::Start { unit, verb: Verb::Restart, .. }, Some(host)) = (action, host) {
+            self.facts(host).units.entry(unit.clone()).or_default().active = false;
+        } else if let (Action::Start { unit, .. }, Some(host)) = (action, host) {
             self.launch(host, unit);
         }
     }
 
-    fn launch(&mut self, host: &Name, unit: &str) {
+    pub fn launch(&mut self, host: &Name, unit: &str) {
         let (log, url) = (paths::etcd_log(&self.spec), self.peer_url(host));
         let facts = self.hosts.get_mut(host).unwrap();
         let text = facts.text(&paths::unit(unit)).expect("a unit is written before it starts").to_owned();
@@ -369,16 +307,29 @@ impl World {
     }
 
     /// False if the step has to go on waiting.
-    fn end(&mut self, step: &Step, keyring: &Keyring) -> bool {
-        let host = &step.host.clone().unwrap_or(name("api"));
+    pub fn end(&mut self, host: Option<&Name>, action: &Action, keyring: &Keyring) -> bool {
+        let host = &host.cloned().unwrap_or(name("api"));
         let unit_of = |probe: &Probe| if *probe == Probe::etcd(&self.spec) { ETCD } else { API_SERVER };
-        match &step.action {
+        match action {
             Action::Join | Action::AwaitPods | Action::AwaitDns { .. } => {}
             Action::Run(script) => match script.name {
                 "wipe" => self.wipe(host),
                 "stop" => self.facts(host).units.retain(|unit, _| !script.arguments.contains(unit)),
+                "restore-swap" => drop(self.facts(host).started.insert(ETCD.into())),
                 _ => {}
             },
+            Action::Upload { script, .. } => {
+                let peers = script.arguments.iter().find_map(|word| word.strip_prefix("--initial-cluster="));
+                let peers = peers.unwrap().split(',').filter_map(|peer| peer.split_once('='));
+                let restored = |((name, url), id): ((&str, &str), u64)| Member {
+                    name: name.into(),
+                    has_started: true,
+                    ..member(id, url, false)
+                };
+                self.members = peers.zip(100..).map(restored).collect();
+                let log = paths::etcd_log(&self.spec);
+                self.facts(host).paths.insert(log);
+            }
             Action::Deliver(delivery) => deliver(self.facts(host), delivery),
             Action::Write(write) => self.write(host, write, keyring),
             Action::Start { unit, probe, .. } => {
@@ -474,6 +425,7 @@ impl World {
             facts.units.remove(unit);
             facts.started.remove(unit);
         }
+        facts.pending.retain(|unit| !write.settled.contains(unit));
         facts.managed.retain(|path| !write.delete.contains(path));
         facts.files.retain(|path, _| !write.delete.contains(path));
         write.enable.iter().for_each(|unit| facts.units.entry(unit.clone()).or_default().enabled = true);

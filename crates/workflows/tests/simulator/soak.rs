@@ -1,17 +1,18 @@
-//! Seeded topologies go through an install, growth, an upgrade, both at once, or a phase of a rotation.
-//! The run is killed after every change.
+//! Seeded topologies go through an install, growth, an upgrade, both at once, or a rotation. Runs are killed and
+//! steps fail on the way.
+
+use std::cell::Cell;
 
 use keelson_pki::Rotation;
-use keelson_plan::Goal;
+use keelson_plan::Action;
 use keelson_spec::Role;
+use keelson_workflows::apply::apply;
+use keelson_workflows::rotate::rotate;
 use proptest::prelude::Rng;
-use proptest::test_runner::{RngAlgorithm, TestRng};
+use proptest::test_runner::TestRng;
 
+use crate::fleet::{Simulator, rng};
 use crate::world::{World, spec};
-
-pub fn rng(seed: u64) -> TestRng {
-    TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
-}
 
 /// The hosts at first, and after growing. Members may be stacked, on their own hosts, or both.
 fn topology(rng: &mut TestRng) -> (Vec<String>, Vec<String>) {
@@ -31,8 +32,8 @@ fn topology(rng: &mut TestRng) -> (Vec<String>, Vec<String>) {
     (all[..first.len()].to_vec(), all)
 }
 
-/// Checks every state on the way against etcd's quorum and the disruption budget.
-fn converge_safely(world: &mut World, rng: &mut TestRng, kill: f64) -> usize {
+/// Checks a state against etcd's quorum, the disruption budget and the keys that Secrets are stored with.
+fn safety(world: &World) -> impl Fn(&World) + use<> {
     let is_worker = |host: &&keelson_spec::Host| !host.has(Role::ControlPlane) && !host.has(Role::Etcd);
     let batch = (world.spec.hosts.iter().filter(is_worker).count() / 2).max(1);
     let control_planes = world
@@ -40,7 +41,7 @@ fn converge_safely(world: &mut World, rng: &mut TestRng, kill: f64) -> usize {
         .hosts_with(Role::ControlPlane)
         .filter(|host| !world.hosts[&host.name].started.is_empty())
         .count();
-    world.converge(rng, kill, &mut |world| {
+    move |world| {
         let (control, workers) = world.out_of_service();
         assert!(
             control <= 1 && workers <= batch && (control == 0 || workers == 0),
@@ -51,37 +52,63 @@ fn converge_safely(world: &mut World, rng: &mut TestRng, kill: f64) -> usize {
             assert!(world.has_quorum(), "etcd lost its quorum");
             assert!(world.api_answers() || control_planes < 2, "no API server is up");
         }
-    })
+        for keys in world.keys_in_force() {
+            assert!(world.secrets.iter().all(|key| keys.contains(key)), "a Secret cannot be read");
+        }
+    }
 }
 
 /// Returns the number of runs that it took.
 fn live_through(seed: u64) -> usize {
     let rng = &mut rng(seed);
     let (first, grown) = topology(rng);
-    // Runs that are killed at once never overlap their later steps, so some get further.
-    let kill = [1.0, 1.0, 0.1][rng.next_u32() as usize % 3];
     let settings = ["rollout.workerPercent=50", "kubernetes.version=1.34.3", "etcd.version=3.6.14"];
     let start = spec(&first, &settings[..1]);
-    if seed.is_multiple_of(5) {
-        return World::new(start).converge(rng, kill, &mut |_| ());
-    }
-    let mut world = World::installed(start);
-    match seed % 5 {
+    let is_install = seed.is_multiple_of(6);
+    let mut world = if is_install { World::new(start) } else { World::installed(start) };
+    let mut rotation = None;
+    match seed % 6 {
+        0 => {}
         1 => world.want(spec(&grown, &settings[..1])),
         2 => world.want(spec(&first, &settings)),
         3 => world.want(spec(&grown, &settings)),
-        _ => {
-            let keyring = world.plan(&Goal::Converge).unwrap().1;
-            world.next_keyring = Some(keyring.advance(Rotation::TrustNewAuthorities, world.now).unwrap());
+        4 => rotation = Some(Rotation::TrustNewAuthorities),
+        _ => rotation = Some(Rotation::ReadWithNewKey),
+    }
+    let simulator = Simulator::new(world, seed);
+    if !is_install {
+        simulator.watch(safety(&simulator.world.borrow()));
+    }
+    // Runs that are killed at once never overlap their later steps, so some get further.
+    simulator.kill.set([1.0, 1.0, 0.1][rng.next_u32() as usize % 3]);
+    let (actions, failing) = (Cell::new(0), [rng.next_u32() % 40, rng.next_u32() % 160]);
+    simulator.fail_when(move |_, _, action| {
+        !matches!(action, Action::Join) && failing.contains(&actions.replace(actions.get() + 1))
+    });
+    let command = async |session: &mut _| match rotation {
+        Some(first) => rotate(session, first).await,
+        None => apply(session).await.map(drop),
+    };
+    let mut runs = 0;
+    for _ in 0..=failing.len() {
+        let (result, more) = simulator.persist(command);
+        runs += more;
+        if result.is_ok() {
+            simulator.world.borrow().assert_settled();
+            return runs;
         }
     }
-    converge_safely(&mut world, rng, kill)
+    let transcript = simulator.transcript.take();
+    panic!(
+        "it fails for good: {:?}",
+        Vec::from_iter(transcript.lines().filter(|line| line.starts_with("error")))
+    )
 }
 
 /// `KEELSON_TEST_TOPOLOGIES` makes it a long soak.
 #[test]
 fn no_step_costs_the_quorum_or_exceeds_the_budget() {
-    let seeds = std::env::var("KEELSON_TEST_TOPOLOGIES").map_or(10, |count| count.parse::<u64>().unwrap());
+    let seeds = std::env::var("KEELSON_TEST_TOPOLOGIES").map_or(12, |count| count.parse::<u64>().unwrap());
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let one = |seed| {
         std::panic::catch_unwind(|| live_through(seed))

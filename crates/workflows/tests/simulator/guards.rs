@@ -6,18 +6,19 @@ use keelson_pki::DAY;
 use keelson_plan::delivery::CONTAINERD_ENVIRONMENT;
 use keelson_plan::{API_SERVER, Action, ETCD, Goal, KUBELET, Plan, StoredFile, Verb, paths};
 use keelson_spec::Secret;
+use keelson_workflows::apply::apply;
 
-use crate::soak::rng;
+use crate::fleet::Simulator;
 use crate::world::{World, name, spec};
 
-const HOSTS: [&str; 5] = ["ce1", "ce2", "ce3", "w4", "w5"];
+pub const HOSTS: [&str; 5] = ["ce1", "ce2", "ce3", "w4", "w5"];
 
-fn running() -> World {
+pub fn running() -> World {
     static WORLD: LazyLock<World> = LazyLock::new(|| World::installed(spec(&HOSTS, &[])));
     WORLD.clone()
 }
 
-fn wanting(hosts: &[&str], assignments: &[&str]) -> World {
+pub fn wanting(hosts: &[&str], assignments: &[&str]) -> World {
     let mut world = running();
     world.want(spec(hosts, assignments));
     world
@@ -46,7 +47,7 @@ impl World {
         assert!(refusal.contains(words), "{refusal}");
     }
 
-    fn without(mut self, hosts: &[&str]) -> Self {
+    pub fn without(mut self, hosts: &[&str]) -> Self {
         self.down.extend(hosts.iter().map(|host| name(host)));
         self
     }
@@ -56,7 +57,7 @@ fn remove(hosts: &[&str]) -> Goal {
     Goal::Remove(hosts.iter().map(|host| name(host)).collect())
 }
 
-fn file(text: &str) -> StoredFile {
+pub fn file(text: &str) -> StoredFile {
     StoredFile { mode: 0o644, text: Secret::new(text) }
 }
 
@@ -94,9 +95,11 @@ fn a_wiped_member_is_pointed_to_replace_and_replaced() {
     let mut world = running();
     world.wipe("ce2");
     world.refuses(&Goal::Converge, "keelson replace ce2");
-    let (plan, keyring) = world.plan(&Goal::Replace(name("ce2"))).unwrap();
-    assert!(world.execute(&plan, &keyring, &mut rng(1), 0.0, &mut |_| ()));
-    world.converge(&mut rng(1), 0.0, &mut |world| assert!(world.has_quorum()));
+    let simulator = Simulator::new(world, 1);
+    simulator.watch(|world| assert!(world.has_quorum()));
+    simulator.succeeds(async |session| session.reach(Goal::Replace(name("ce2"))).await);
+    let mut world = simulator.world.borrow().clone();
+    world.assert_settled();
     assert_eq!(world.voters().len(), 3);
     world.wipe("ce1");
     world.wipe("ce2");
@@ -132,6 +135,7 @@ fn a_dead_host_holds_up_nothing_that_is_safe() {
     wanting(&[&HOSTS[..], &["ce6"]].concat(), &[])
         .without(&["ce1"])
         .refuses(&Goal::Converge, "cannot join etcd while");
+    Simulator::new(running().without(&["w4"]), 1).fails_with(apply, "cannot reach w4");
 }
 
 #[test]
@@ -247,11 +251,11 @@ fn certificates_follow_their_names_and_dates() {
     for host in &HOSTS[..3] {
         world.facts(host).units.get_mut(ETCD).unwrap().active = false;
     }
-    assert_eq!(
-        world.converge(&mut rng(1), 0.0, &mut |_| ()),
-        2,
-        "the control plane first, and then the nodes"
-    );
+    let simulator = Simulator::new(world, 1);
+    simulator.succeeds(apply);
+    simulator.world.borrow().assert_settled();
+    let passes = simulator.transcript.borrow().matches("Go ahead?").count();
+    assert_eq!(passes, 2, "the control plane first, and then the nodes");
 }
 
 #[test]

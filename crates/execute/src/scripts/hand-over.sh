@@ -1,3 +1,0 @@
-#!/bin/sh
-# FILE: prints it and deletes it.
-cat "$1" && rm "$1"

@@ -1,5 +1,0 @@
-//! The planner against simulated hosts.
-
-mod guards;
-mod soak;
-mod world;

@@ -1,0 +1,38 @@
+//! The person who runs a command.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use keelson_execute::{Event, Outcome, Stop};
+use keelson_plan::{Plan, Step};
+
+pub enum Question {
+    YesOrNo,
+    /// Data would be lost, so the answer is the cluster's name.
+    Name(String),
+}
+
+#[async_trait(?Send)]
+pub trait Console {
+    fn note(&self, message: &str);
+    fn error(&self, message: &str);
+    /// May blot out secrets in the plan's diffs.
+    fn show(&self, plan: &mut Plan);
+    /// Fails unless the answer is to go ahead.
+    async fn confirm(&self, question: Question) -> Result<()>;
+    /// Follows a plan while it runs, and may ask it to stop.
+    fn follow<'a>(&'a self, plan: &'a Plan, stop: &Stop) -> Box<dyn Progress + 'a>;
+}
+
+pub trait Progress {
+    fn show(&mut self, event: &Event);
+    fn finish(self: Box<Self>, outcome: &Outcome);
+}
+
+pub fn label(step: &Step) -> String {
+    step.host.as_ref().map_or(step.title.clone(), |host| format!("{host}: {}", step.title))
+}
+
+/// A count with its noun, as "1 host" or "3 hosts".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

@@ -1,0 +1,32 @@
+//! The hosts, and etcd and the API behind them.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use keelson_execute::Stop;
+use keelson_pki::Keyring;
+use keelson_plan::{Action, Observed, Plan};
+use keelson_spec::{Host, Name, Spec};
+use tempfile::NamedTempFile;
+
+#[async_trait(?Send)]
+pub trait Fleet {
+    /// Reads the hosts' facts. With `lock` it first locks the control planes, and losing a lock requests that stop.
+    async fn connect(&self, spec: &Spec, hosts: &[&Host], lock: Option<&Stop>) -> Result<Observed>;
+    async fn look_again(&self, spec: &Spec) -> Result<Observed>;
+    /// The keys for all that follows.
+    fn use_keys(&self, spec: &Spec, observed: &Observed, keyring: Arc<Keyring>);
+    /// Adds what etcd and the API hold, with the objects at `paths`.
+    async fn observe_cluster(&self, spec: &Spec, observed: &mut Observed, paths: &[String]) -> Result<()>;
+    /// Adds what another installer runs on the hosts that are not Keelson's yet.
+    async fn inspect(&self, observed: &mut Observed) -> Result<()>;
+
+    async fn begin(&self, plan: &Plan) -> Result<()>;
+    async fn act(&self, host: Option<&Name>, action: &Action) -> Result<()>;
+    async fn end(&self);
+
+    async fn snapshot(&self, member: &Name) -> Result<NamedTempFile>;
+    /// Stores every Secret again, and returns their number.
+    async fn rewrite_secrets(&self) -> Result<usize>;
+}

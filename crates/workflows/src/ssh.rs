@@ -1,0 +1,83 @@
+//! Real hosts, over SSH.
+
+use std::cell::{OnceCell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use keelson_artifacts::Store;
+use keelson_execute::{Observer, Run, Stop};
+use keelson_pki::Keyring;
+use keelson_plan::{Action, Observed, Plan};
+use keelson_spec::{Host, Name, Spec};
+use tempfile::NamedTempFile;
+
+use crate::Fleet;
+
+pub struct SshFleet {
+    store: Store,
+    observer: OnceCell<Observer>,
+    run: RefCell<Option<Rc<Run>>>,
+}
+
+impl SshFleet {
+    pub fn new(store: Store) -> Self {
+        Self { store, observer: OnceCell::new(), run: RefCell::default() }
+    }
+
+    fn observer(&self) -> &Observer {
+        self.observer.get().expect("a session connects first")
+    }
+
+    pub fn run(&self) -> Rc<Run> {
+        self.run.borrow().clone().expect("a session finds its keys first")
+    }
+}
+
+#[async_trait(?Send)]
+impl Fleet for SshFleet {
+    async fn connect(&self, spec: &Spec, hosts: &[&Host], lock: Option<&Stop>) -> Result<Observed> {
+        let (observer, observed) = Observer::connect(spec, hosts, lock).await?;
+        keelson_execute::choose_delegate(&self.store, spec, &observed, &observer.connections);
+        self.observer.get_or_init(|| observer);
+        Ok(observed)
+    }
+
+    async fn look_again(&self, spec: &Spec) -> Result<Observed> {
+        self.observer().look_again(spec).await
+    }
+
+    fn use_keys(&self, spec: &Spec, observed: &Observed, keyring: Arc<Keyring>) {
+        let connections = self.observer().connections.clone();
+        self.run.replace(Some(Rc::new(Run::new(spec, observed, connections, keyring, self.store.clone()))));
+    }
+
+    async fn observe_cluster(&self, spec: &Spec, observed: &mut Observed, paths: &[String]) -> Result<()> {
+        self.run().observe_cluster(spec, observed, paths).await
+    }
+
+    async fn inspect(&self, observed: &mut Observed) -> Result<()> {
+        self.run().inspect(observed).await
+    }
+
+    async fn begin(&self, plan: &Plan) -> Result<()> {
+        self.run().begin(plan).await
+    }
+
+    async fn act(&self, host: Option<&Name>, action: &Action) -> Result<()> {
+        self.run().act(host, action).await
+    }
+
+    async fn end(&self) {
+        self.run().end().await;
+    }
+
+    async fn snapshot(&self, member: &Name) -> Result<NamedTempFile> {
+        self.run().snapshot(member).await
+    }
+
+    async fn rewrite_secrets(&self) -> Result<usize> {
+        self.run().api.rewrite_secrets().await
+    }
+}

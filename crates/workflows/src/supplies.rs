@@ -1,0 +1,20 @@
+//! What the operator's machine brings: binaries, manifests and CAs.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use keelson_artifacts::{Catalogue, Needs};
+use keelson_pki::Keyring;
+use keelson_spec::Spec;
+
+#[async_trait(?Send)]
+pub trait Supplies {
+    fn catalogue(&self) -> &Catalogue;
+    fn manifests(&self) -> &BTreeMap<String, String>;
+    async fn fetch_manifests(&mut self, spec: &Spec) -> Result<()>;
+    /// Gives the catalogue a checksum for all that the hosts need.
+    async fn pin(&mut self, needs: Needs) -> Result<()>;
+    /// Replaces the CAs that Keelson has just made with those that the spec asks for.
+    async fn authorities(&self, spec: &Spec, keyring: Keyring) -> Result<Keyring>;
+}

@@ -1,0 +1,7 @@
+//! The real workflows, planner and scheduler against simulated hosts.
+
+mod fleet;
+mod guards;
+mod plans;
+mod soak;
+mod world;

@@ -1,0 +1,59 @@
+//! Whole workflows as the operator sees them: every note, step, dependency and question.
+
+use anyhow::Result;
+use keelson_execute::backup::Backup;
+use keelson_pki::Rotation;
+use keelson_plan::Goal;
+use keelson_workflows::Session;
+use keelson_workflows::apply::apply;
+use keelson_workflows::restore::restore;
+use keelson_workflows::rotate::rotate;
+
+use crate::fleet::Simulator;
+use crate::guards::{HOSTS, running, wanting};
+use crate::world::{World, name, spec};
+
+fn transcript<T>(world: World, command: impl AsyncFn(&mut Session) -> Result<T>) -> String {
+    let simulator = Simulator::new(world, 1);
+    simulator.succeeds(command);
+    simulator.transcript.take()
+}
+
+#[test]
+fn install() {
+    insta::assert_snapshot!(transcript(World::new(spec(&HOSTS, &[])), apply));
+}
+
+#[test]
+fn growth() {
+    insta::assert_snapshot!(transcript(wanting(&[&HOSTS[..], &["ce6", "w7"]].concat(), &[]), apply));
+}
+
+#[test]
+fn upgrade() {
+    let world = wanting(&HOSTS, &["kubernetes.version=1.34.3", "etcd.version=3.6.14"]);
+    insta::assert_snapshot!(transcript(world, apply));
+}
+
+#[test]
+fn rotation_of_the_cas() {
+    let world = World::installed(spec(&["ce1", "w2"], &[]));
+    insta::assert_snapshot!(transcript(world, async |it| rotate(it, Rotation::TrustNewAuthorities).await));
+}
+
+#[test]
+fn rotation_of_the_encryption_key() {
+    insta::assert_snapshot!(transcript(running(), async |it| rotate(it, Rotation::ReadWithNewKey).await));
+}
+
+#[test]
+fn restore_of_a_snapshot() {
+    let backup = Backup { snapshot: tempfile::NamedTempFile::new().unwrap(), keys: None };
+    insta::assert_snapshot!(transcript(running(), async |it| restore(it, &backup).await));
+}
+
+#[test]
+fn removal() {
+    let goal = Goal::Remove(vec![name("ce3"), name("w5")]);
+    insta::assert_snapshot!(transcript(running(), async |it| it.reach(goal.clone()).await));
+}

@@ -1,0 +1,83 @@
+//! Opens a session on real hosts, with this terminal as its console.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::Result;
+use keelson_execute::Run;
+use keelson_spec::Spec;
+use keelson_workflows::{Access, Session, SshFleet};
+
+use crate::input::Input;
+use crate::sources::Sources;
+use crate::terminal::Terminal;
+
+/// Options of the commands that change hosts.
+#[derive(Clone, Default, clap::Args)]
+pub struct Changing {
+    /// Do not ask before changing anything
+    #[arg(short, long)]
+    pub yes: bool,
+    /// List every host, file and object in the plan
+    #[arg(short, long)]
+    pub verbose: bool,
+    /// Print the run's critical path
+    #[arg(long)]
+    pub timings: bool,
+    /// Take programs and images from this file, and use no network
+    #[arg(long, value_name = "FILE")]
+    pub bundle: Option<std::path::PathBuf>,
+}
+
+pub struct Connected {
+    session: Session,
+    fleet: Rc<SshFleet>,
+    began: Instant,
+}
+
+impl Connected {
+    pub async fn open(mut spec: Spec, access: Access, options: &Changing) -> Result<Self> {
+        let (began, bundle): (_, Option<&Path>) = (Instant::now(), options.bundle.as_deref());
+        if bundle.is_some() {
+            spec.artifacts.mode = keelson_spec::DownloadMode::Operator;
+        }
+        let sources = Sources::open(&spec, bundle)?;
+        let fleet = Rc::new(SshFleet::new(sources.store.clone()));
+        let console = Rc::new(Terminal(options.clone()));
+        let session = Session::open(spec, access, fleet.clone(), Box::new(sources), console).await?;
+        Ok(Self { session, fleet, began })
+    }
+
+    pub async fn to_read(input: &Input, access: Access) -> Result<Self> {
+        Self::open(input.connected_spec().await?, access, &Changing::default()).await
+    }
+
+    pub async fn to_change(input: &Input, options: &Changing) -> Result<Self> {
+        Self::open(input.connected_spec().await?, Access::CHANGE, options).await
+    }
+
+    pub fn run(&self) -> Rc<Run> {
+        self.fleet.run()
+    }
+
+    /// The closing line.
+    pub fn say_done(&self, what: impl std::fmt::Display) {
+        let what = console::style(what).for_stderr().bold();
+        say!("{what} ({:.1} s)", self.began.elapsed().as_secs_f64());
+    }
+}
+
+impl std::ops::Deref for Connected {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
+}
+
+impl std::ops::DerefMut for Connected {
+    fn deref_mut(&mut self) -> &mut Session {
+        &mut self.session
+    }
+}
