@@ -168,9 +168,12 @@ impl Input {
         Ok(picked.into_iter().filter_map(|index| Some(spec.hosts.get(index)?.name.clone())).collect())
     }
 
-    fn build(&self, draft: &Draft) -> Result<Spec> {
-        draft.notes.iter().for_each(crate::output::note);
-        let mut spec = draft.build()?;
+    /// The draft's spec. Prints its notes.
+    pub fn build(&self, draft: &Draft) -> Result<Spec> {
+        let mut notes = Vec::new();
+        let spec = draft.build_noting(&mut notes);
+        notes.iter().for_each(crate::output::note);
+        let mut spec = spec?;
         crate::sources::find_lock(&mut spec, &self.inventory);
         Ok(spec)
     }
@@ -188,8 +191,8 @@ impl Input {
         let options =
             keelson_kubespray::DraftOptions { ignore: &self.ignored(), overrides: &overrides.value, facts };
         let mut mapped = sources.draft(options)?;
+        mapped.draft.secrets.append(&mut mapped.secrets);
         mapped.draft = self.overridden(mapped.draft, false)?;
-        crate::secrets::remember(&mapped.secrets);
         Ok(mapped)
     }
 
@@ -215,6 +218,7 @@ impl Input {
                 draft.set(&format!("ssh.{field}"), value, Place::whole(flag));
             }
         }
+        crate::secrets::remember(&draft);
         self.assignments().iter().for_each(|assignment| draft.assign(assignment));
         Ok(draft)
     }

@@ -1,32 +1,18 @@
 //! Values that came from a vault. They may end up in any field, so all that is shown is searched for them.
 
-use std::collections::BTreeSet;
-use std::sync::RwLock;
+use std::sync::{LazyLock, RwLock};
 
 use keelson_plan::Plan;
-use keelson_spec::HIDDEN;
+use keelson_spec::{Concealer, Draft, HIDDEN, Origin};
 
-/// Hiding a shorter one would blot out ordinary words, and show by the gaps what it is.
-const SHORTEST: usize = 4;
+static CONCEALER: LazyLock<RwLock<Concealer>> = LazyLock::new(RwLock::default);
 
-static SPELLINGS: RwLock<Vec<String>> = RwLock::new(Vec::new());
-
-pub fn remember(secrets: &BTreeSet<String>) {
-    let spell = |secret: &String| {
-        let escaped = secret.escape_debug().to_string();
-        let in_unit = secret.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%").replace('$', "$$");
-        [secret.clone(), secret.to_lowercase(), escaped, in_unit.escape_debug().to_string(), in_unit]
-    };
-    let mut spellings = SPELLINGS.write().expect("no holder panics");
-    spellings.extend(secrets.iter().filter(|secret| secret.len() >= SHORTEST).flat_map(spell));
-    // One may be part of another.
-    spellings.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-    spellings.dedup();
+pub fn remember(draft: &Draft) {
+    CONCEALER.write().expect("no holder panics").add(draft, Origin::Named);
 }
 
 pub fn hide(text: impl ToString) -> String {
-    let spellings = SPELLINGS.read().expect("no holder panics");
-    spellings.iter().fold(text.to_string(), |text, secret| text.replace(secret, HIDDEN))
+    CONCEALER.read().expect("no holder panics").hide(text.to_string())
 }
 
 /// A line that brings a vaulted value may replace one with an earlier value, which no vault lists any more.
@@ -64,7 +50,9 @@ mod tests {
 
     #[test]
     fn a_rotated_value_shows_on_neither_side_of_a_diff() {
-        remember(&["new-token".to_owned()].into());
+        let (text, place) = ("n3w-token".to_owned(), keelson_problem::Place::whole("vault"));
+        let secret = keelson_spec::Confidential { text, key: "b".into(), place, origin: Origin::Protected };
+        remember(&Draft { secrets: [secret].into(), ..Draft::default() });
         let before_as_shown = |before: &str, after: &str| {
             let texts = Some((before.into(), after.into()));
             let edits = vec![Edit { texts, ..Edit::new(EditKind::Change, "unit") }];
@@ -73,7 +61,7 @@ mod tests {
             hide_replaced(&mut plan);
             hide(&plan.steps[0].edits[0].texts.as_ref().unwrap().0)
         };
-        assert_eq!(before_as_shown("a=1\nb=old-token\n", "a=1\nb=new-token\n"), format!("a=1\n{HIDDEN}\n"));
-        assert_eq!(before_as_shown("a=1\nb=new-token\n", "a=2\nb=new-token\n"), format!("a=1\nb={HIDDEN}\n"));
+        assert_eq!(before_as_shown("a=1\nb=old-token\n", "a=1\nb=n3w-token\n"), format!("a=1\n{HIDDEN}\n"));
+        assert_eq!(before_as_shown("a=1\nb=n3w-token\n", "a=2\nb=n3w-token\n"), format!("a=1\nb={HIDDEN}\n"));
     }
 }

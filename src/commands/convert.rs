@@ -1,7 +1,8 @@
 //! `keelson convert`
 
-use anyhow::Result;
-use keelson_spec::{HIDDEN, Spec};
+use anyhow::{Result, bail};
+use keelson_problem::Problem;
+use keelson_spec::{Concealer, FROM_ENVIRONMENT, HIDDEN, Origin, Spec};
 use serde_json::{Value, json};
 
 use crate::input::Input;
@@ -9,6 +10,9 @@ use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Print values that came from a vault, in place of environment variables that stand for them
+    #[arg(long)]
+    show_vaulted: bool,
     #[command(flatten)]
     input: Input,
 }
@@ -24,7 +28,9 @@ const ALWAYS_STATED: &[&str] = &[
 ];
 
 pub fn run(args: Args) -> Result<()> {
-    let mut spec = serde_json::to_value(args.input.spec()?)?;
+    let draft = args.input.draft()?;
+    let mut spec = serde_json::to_value(args.input.build(&draft)?)?;
+    draft.remarks.iter().for_each(output::note);
     let mut defaults = serde_json::to_value(Spec::default())?;
     defaults["hosts"] = json!([{
         "ssh": defaults["ssh"], "kubelet": defaults["kubelet"], "labels": {}, "taints": [],
@@ -34,7 +40,49 @@ pub fn run(args: Args) -> Result<()> {
         defaults["addons"][name] = json!(keelson_spec::Addon::default());
     }
     tidy(&mut spec, &defaults, "");
+    if !args.show_vaulted {
+        let mut vaulted = Concealer::default();
+        vaulted.add(&draft, Origin::EncryptedFile);
+        withhold(&mut spec, "", "", &vaulted);
+        let text = keelson_yaml::to_string(&spec)?;
+        if vaulted.hide(text.clone()) != text {
+            let message = "a vaulted value is part of a key, for which no environment variable can stand";
+            bail!(Problem::new(message).hint("take it out of the vault, or print it with --show-vaulted"));
+        }
+    }
     output::data(keelson_yaml::to_string(&spec)?)
+}
+
+fn variable_for(path: &str) -> String {
+    format!("KEELSON{}", path.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_"))
+}
+
+/// The output is made to be committed, so an environment variable takes the place of each vaulted value.
+fn withhold(value: &mut Value, path: &str, key: &str, vaulted: &Concealer) {
+    let text = match &mut *value {
+        Value::Object(map) => {
+            return map
+                .iter_mut()
+                .for_each(|(key, inner)| withhold(inner, &format!("{path}.{key}"), key, vaulted));
+        }
+        Value::Array(items) => {
+            let key = if path.contains(".extraArgs.") { key } else { "" };
+            let items = items.iter_mut().enumerate();
+            return items.for_each(|(index, item)| withhold(item, &format!("{path}.{index}"), key, vaulted));
+        }
+        Value::String(text) => text.clone(),
+        Value::Number(number) => number.to_string(),
+        Value::Null | Value::Bool(_) => return,
+    };
+    if vaulted.is_in(key, &text) {
+        let variable = variable_for(path);
+        let field = &path[1..];
+        output::note(format!("`{field}` is vaulted; put it in ${variable}, or print it with --show-vaulted"));
+        *value = match value.is_number() {
+            true => json!({FROM_ENVIRONMENT: variable, "as": "number"}),
+            false => json!({FROM_ENVIRONMENT: variable}),
+        };
+    }
 }
 
 /// Drops what is at its default, and puts an environment variable in the place of each secret.
@@ -57,8 +105,7 @@ fn tidy(value: &mut Value, default: &Value, path: &str) -> bool {
             }
         }
         Value::String(text) if text == HIDDEN => {
-            let variable =
-                format!("KEELSON_{}", path.to_uppercase().replace(|c: char| !c.is_alphanumeric(), "_"));
+            let variable = variable_for(&format!(".{path}"));
             output::note(format!("`{path}` is a secret and is not printed; put it in ${variable}"));
             *value = json!({"env": variable});
         }

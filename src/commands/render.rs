@@ -7,6 +7,7 @@ use keelson_artifacts::without_secrets;
 use keelson_pki::{Identity, Keyring};
 use keelson_plan::{Cluster, Content, File, Goal, Inputs, NodeEdit, Observed, Wanted, delivery};
 use keelson_problem::Problem;
+use keelson_spec::Spec;
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -29,13 +30,18 @@ pub fn run(args: Args) -> Result<()> {
     let spec = args.input.spec()?;
     let mut sources = Sources::open(&spec, None)?;
     let missing = sources.read_cached_manifests(&spec)?;
+    as_new(&spec, &sources, |cluster| render(&args, cluster, &sources, &missing))
+}
+
+/// Gives `work` the cluster as it would be founded on ordinary hosts.
+pub fn as_new(spec: &Spec, sources: &Sources, work: impl FnOnce(&Cluster) -> Result<()>) -> Result<()> {
     let now = keelson_execute::now();
-    let (observed, mut keyring) = (Observed::assumed(&spec, now), Keyring::generate(now)?);
+    let (observed, mut keyring) = (Observed::assumed(spec, now), Keyring::generate(now)?);
     // A pod may carry a digest of these, and two renderings of one inventory should be the same.
     keyring.authorities.iter_mut().for_each(|keys| keys.signer.certificate.clear());
-    let Sources { catalogue, manifests, .. } = &sources;
+    let Sources { catalogue, manifests, .. } = sources;
     let inputs = Inputs {
-        spec: &spec,
+        spec,
         observed: &observed,
         keyring: &keyring,
         catalogue,
@@ -43,17 +49,26 @@ pub fn run(args: Args) -> Result<()> {
         limit: None,
         goal: &Goal::Converge,
     };
-    let cluster = Cluster::new(inputs)?;
+    work(&Cluster::new(inputs)?)
+}
+
+fn render(
+    args: &Args,
+    cluster: &Cluster,
+    sources: &Sources,
+    missing: &[keelson_artifacts::File],
+) -> Result<()> {
+    let spec = cluster.spec;
     let groups = cluster.groups()?;
 
     prepare(&args.out)?;
-    for release in keelson_plan::releases(&cluster) {
+    for release in keelson_plan::releases(cluster) {
         let Some(pin) = missing.iter().find(|file| file.name == release.manifest) else { continue };
         output::note(format!("{} is not in the cache, so its pin and patches stand in for it", pin.name));
         let text = keelson_yaml::to_string(&json!({"pin": pin, "release": release}))?;
         write(&args.out.join(format!("manifests/{}.patches.yaml", release.name)), &text)?;
     }
-    for (name, stand_in) in sources.addon_stand_ins(&spec) {
+    for (name, stand_in) in sources.addon_stand_ins(spec) {
         output::note(format!(
             "what {name} needs is not in the cache, so its pins and settings stand in for it"
         ));
@@ -76,14 +91,16 @@ pub fn run(args: Args) -> Result<()> {
     }
     let nodes: Vec<_> = spec.nodes().collect();
     let nodes =
-        nodes.par_iter().map(|host| keelson_yaml::to_string(&NodeEdit::new(&cluster, host).new_node()));
+        nodes.par_iter().map(|host| keelson_yaml::to_string(&NodeEdit::new(cluster, host).new_node()));
     write(&args.out.join("manifests/nodes.yaml"), &nodes.collect::<Result<Vec<_>, _>>()?.join("---\n"))?;
-    write(&args.out.join("downloads.yaml"), &keelson_yaml::to_string(&downloads(&cluster))?)?;
+    write(&args.out.join("downloads.yaml"), &keelson_yaml::to_string(&downloads(cluster))?)?;
     spec.hosts.par_iter().try_for_each(|host| {
         let (wanted, folder) = (cluster.wanted(host), args.out.join("hosts").join(host.name.as_str()));
         write(&folder.join("certificates.yaml"), &keelson_yaml::to_string(&certificates(&wanted))?)?;
         wanted.all_files().try_for_each(|file| match &file.content {
-            Content::Text(text) => write(&folder.join(file.path.trim_start_matches('/')), text),
+            Content::Text(text) => {
+                write(&folder.join(crate::secrets::hide(file.path.trim_start_matches('/'))), text)
+            }
             _ => Ok(()),
         })
     })?;

@@ -1,12 +1,16 @@
 //! `keelson validate`
 
+use std::path::Path;
+
 use anyhow::Result;
+use keelson_artifacts::Catalogue;
 use keelson_problem::{Problem, Problems};
-use keelson_spec::{Role, Spec};
+use keelson_spec::{Addon, Authorities, Draft, Role, Source, Spec};
 use serde_json::json;
 
 use crate::input::Input;
 use crate::output::{self, Exit, Output, count};
+use crate::sources::Sources;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +36,7 @@ pub fn run(args: Args) -> Result<()> {
     notes.iter().for_each(output::note);
     let spec = result?;
     let with = |role, noun| count(spec.hosts_with(role).count(), noun);
-    output::data(format!(
+    output::data(crate::secrets::hide(format!(
         "{} is valid: Kubernetes {} on {} ({}, {}, {})\n",
         spec.name,
         spec.kubernetes.version,
@@ -40,11 +44,61 @@ pub fn run(args: Args) -> Result<()> {
         with(Role::ControlPlane, "control plane"),
         with(Role::Etcd, "etcd member"),
         with(Role::Worker, "worker"),
-    ))
+    )))
 }
 
 fn validate(input: &Input, notes: &mut Vec<Problem>) -> Result<Spec> {
-    let mut draft = input.draft()?;
-    notes.append(&mut draft.notes);
-    Ok(draft.build()?)
+    let draft = input.draft()?;
+    let spec = draft.build_noting(notes);
+    notes.extend(draft.remarks.iter().cloned());
+    let spec = spec?;
+    Catalogue::new(&spec)?;
+    check_files(&spec, &draft, notes)?;
+    // Only the planner reads manifests and charts, so it is asked if the user keeps any.
+    let has_own = |addon: &Addon| {
+        let is_local = |source| matches!(source, &Some(Source::Local(_)));
+        addon.enabled && (is_local(&addon.manifest) || is_local(&addon.chart))
+    };
+    if spec.addons.values().any(has_own) {
+        // This machine may not be the one with the downloads.
+        let mut spec = spec.clone();
+        (spec.artifacts.folder, spec.artifacts.lock) = (None, None);
+        let mut sources = Sources::open(&spec, None)?;
+        sources.read_cached_manifests(&spec)?;
+        super::render::as_new(&spec, &sources, |cluster| Ok(cluster.groups().map(drop)?))?;
+    }
+    Ok(spec)
+}
+
+/// The files on this machine that the spec names.
+fn check_files(spec: &Spec, draft: &Draft, notes: &mut Vec<Problem>) -> Result<(), Problems> {
+    let missing = |field: String, path: &Path| {
+        let cause = path.metadata().err()?;
+        Some(
+            Problem::new(format!("`{field}`: cannot read {}: {cause}", path.display()))
+                .at(draft.place_of(&field)),
+        )
+    };
+    let mut problems = Problems::default();
+    for (name, addon) in spec.addons.iter().filter(|(_, addon)| addon.enabled) {
+        for (field, source) in [("manifest", &addon.manifest), ("chart", &addon.chart)] {
+            if let Some(Source::Local(path)) = source {
+                problems.0.extend(missing(format!("addons.{name}.{field}"), path));
+            }
+        }
+        let files = addon.values_files.iter().enumerate();
+        problems.0.extend(
+            files.filter_map(|(index, path)| missing(format!("addons.{name}.valuesFiles.{index}"), path)),
+        );
+    }
+    let Authorities { cluster, front_proxy, etcd, .. } = &spec.certificates.authorities;
+    for (name, files) in [("cluster", cluster), ("frontProxy", front_proxy), ("etcd", etcd)] {
+        let paths = files
+            .iter()
+            .flat_map(|files| [("certificateFile", &files.certificate_file), ("keyFile", &files.key_file)]);
+        let absent = paths
+            .filter_map(|(field, path)| missing(format!("certificates.authorities.{name}.{field}"), path));
+        notes.extend(absent.map(|note| note.hint("only the first install and `certs rotate-ca` need it")));
+    }
+    problems.or_ok(())
 }

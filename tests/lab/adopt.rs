@@ -8,7 +8,7 @@ use foreign::{FIXTURES, Foreign};
 /// The one flag that the kubeadm cluster has beyond kubeadm's own.
 const KEEP_FLAG: [&str; 2] = ["--set", "kubernetes.apiServer.extraArgs.event-ttl=2h"];
 /// kube-proxy starts last, so its failure leaves the most to undo.
-const BREAK_PROXY: [&str; 2] = ["--set", "kubeProxy.extraArgs.no-such-flag=1"];
+const BREAK_PROXY: [&str; 2] = ["--set", "kubeProxy.extraArgs.vmodule=nonsense"];
 
 #[test]
 #[ignore = "long: takes about two minutes on two cores"]

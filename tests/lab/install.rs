@@ -148,10 +148,11 @@ Plan: 4 steps on 2 hosts; 1 restart, rolled out host by host.";
     lab.change(&["apply"]).exits(0);
     lab.assert_settled(&[]);
 
-    let broken = lab.change(&["apply", "--set", "kubernetes.scheduler.extraArgs={no-such-flag: 1}"]).exits(1);
+    let broken =
+        lab.change(&["apply", "--set", "kubernetes.scheduler.extraArgs={config: /no/such/file}"]).exits(1);
     let broken = broken
         .says("cp1: restart kube-scheduler: kube-scheduler.service is not healthy")
-        .says("unknown flag: --no-such-flag");
+        .says("open /no/such/file");
     assert!(broken.stderr.contains("put back as it was") && !broken.stderr.contains("cp2"), "{broken}");
     lab.assert_settled(&[]);
 }

@@ -1,7 +1,14 @@
-//! Which variables hold secrets, going by their names.
+//! Which variables hold secrets, going by their names and by where their values come from.
 
-use keelson_spec::HIDDEN;
+use std::sync::Arc;
+
+use keelson_spec::{Confidential, HIDDEN, Origin};
+use keelson_yaml::Node;
 use serde_json::Value as Json;
+
+use crate::inventory::{Definition, HostId};
+use crate::jinja::Engine;
+use crate::known;
 
 const SECRET_WORDS: [&str; 9] =
     ["pass", "passwd", "password", "passphrase", "peerpass", "pwd", "secret", "token", "credentials"];
@@ -16,20 +23,56 @@ pub fn has_secret_name(name: &str) -> bool {
     (names_a_secret && !is(last, &HARMLESS_ENDINGS)) || (last != name && is(last, &["key"])) || name == "auth"
 }
 
-/// The texts to hide of a value that a secret went into: those under a secret's name, or else all.
-pub fn secrets_in(value: &Json) -> Vec<String> {
-    fn texts(value: &Json, is_secret: bool) -> Vec<String> {
-        match value {
-            Json::String(text) if is_secret && !text.trim().is_empty() => vec![text.trim().to_owned()],
-            Json::Array(items) => items.iter().flat_map(|item| texts(item, is_secret)).collect(),
-            Json::Object(map) => {
-                map.iter().flat_map(|(key, item)| texts(item, is_secret || has_secret_name(key))).collect()
-            }
-            _ => Vec::new(),
+/// The secrets in a variable that one went into. Of a list or map, only the entries that hold one count.
+pub fn secrets_in(engine: &Arc<Engine>, host: HostId, definition: &Definition) -> Vec<Confidential> {
+    let mut search = Search { engine, host, definition, found: Vec::new() };
+    search.node(&definition.node, &definition.name, has_secret_name(&definition.name));
+    search.found
+}
+
+struct Search<'a> {
+    engine: &'a Arc<Engine>,
+    host: HostId,
+    definition: &'a Definition,
+    found: Vec<Confidential>,
+}
+
+impl Search<'_> {
+    fn node(&mut self, node: &Node, key: &str, is_named: bool) {
+        if let Some(map) = node.value.as_map() {
+            return map
+                .iter()
+                .for_each(|(key, entry)| self.node(&entry.value, key, is_named || has_secret_name(key)));
+        } else if let Some(items) = node.value.as_seq() {
+            return items.iter().for_each(|item| self.node(item, "", is_named));
         }
+        // With no name and no file of its own, it is secret only through what it refers to.
+        let Definition { name, place, owner, from_vault, .. } = self.definition;
+        let (place, owner) = (place.clone(), owner.clone());
+        let alone = Definition { name: "".into(), node: node.clone(), place, owner, from_vault: false };
+        let outcome = self.engine.evaluate_definition(self.host, &Arc::new(alone));
+        let Ok(value) = outcome.value else { return };
+        let origin = match (outcome.traits.secret, from_vault, is_named) {
+            (.., false) if known::is_shipped(name, &value) => return,
+            (true, ..) | (_, true, true) => Origin::Protected,
+            (_, true, false) => Origin::EncryptedFile,
+            (_, false, true) => Origin::Named,
+            _ => return,
+        };
+        self.value(&value, key, origin);
     }
-    let named = texts(value, false);
-    if named.is_empty() { texts(value, true) } else { named }
+
+    fn value(&mut self, value: &Json, key: &str, origin: Origin) {
+        let text = match value {
+            Json::Array(items) => return items.iter().for_each(|item| self.value(item, "", origin)),
+            Json::Object(map) => return map.iter().for_each(|(key, item)| self.value(item, key, origin)),
+            Json::String(text) => text.trim().to_owned(),
+            Json::Number(number) => number.to_string(),
+            Json::Null | Json::Bool(_) => return,
+        };
+        let place = self.definition.place.clone();
+        self.found.extend((!text.is_empty()).then(|| Confidential { text, key: key.into(), place, origin }));
+    }
 }
 
 /// Hides vault text, entries with a secret's name, and logins in addresses.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use keelson_pki::{KeyPair, embedded_pair};
 use keelson_spec::Host;
 
+use crate::components::renewal;
 use crate::{
     Action, Cluster, Content, Credential, Edit, EditKind, Facts, File, Form, Goal, Record, Service, Tier,
     Verb, Wanted, Write, paths,
@@ -252,4 +253,7 @@ fn fault(cluster: &Cluster, facts: &Facts, file: &File, credential: &Credential)
     (cluster.keyring.fault(&pair, identity, cluster.observed.now, credential.due_percent))
         .or(key_file.is_some_and(|key| key.mode & 0o077 != 0).then(|| "others can read its key".into()))
         .or(matches!(cluster.goal, Goal::Renew).then(|| "renewal was asked for".into()))
+        .or_else(|| {
+            renewal::is_due_with_upgrade(cluster, facts, &file.path).then(|| "the upgrade renews it".into())
+        })
 }

@@ -88,6 +88,7 @@ pub struct NodeEdit {
     pod_ranges: Vec<Cidr>,
     addresses: Vec<IpAddr>,
     awaits_cloud: bool,
+    provider_id: Option<String>,
 }
 
 impl NodeEdit {
@@ -118,6 +119,7 @@ impl NodeEdit {
             pod_ranges: cluster.pod_ranges(host).to_vec(),
             addresses,
             awaits_cloud: cluster.spec.kubernetes.cloud_provider == CloudProvider::External,
+            provider_id: cluster.spec.kubelet_of(host).provider_id(),
         }
     }
 
@@ -194,6 +196,11 @@ impl NodeEdit {
             patch["spec"]["podCIDR"] = json!(self.pod_ranges[0]);
             patch["spec"]["podCIDRs"] = json!(self.pod_ranges);
             changes.push(format!("+pod range {}", joined(&self.pod_ranges)));
+        }
+        // The kubelet sets it only on a Node that it creates, and nobody can change it later.
+        if let Some(id) = self.provider_id.as_ref().filter(|_| node["spec"]["providerID"].is_null()) {
+            patch["spec"]["providerID"] = id.as_str().into();
+            changes.push(format!("+provider-id={id}"));
         }
         (patch, changes)
     }

@@ -10,7 +10,8 @@ use crate::{File, paths};
 #[derive(Clone, Default)]
 pub struct CommandLine {
     words: Vec<String>,
-    flags: BTreeMap<String, String>,
+    /// A flag with several values is repeated.
+    flags: BTreeMap<String, Vec<String>>,
 }
 
 impl CommandLine {
@@ -31,7 +32,7 @@ impl CommandLine {
 
     #[must_use]
     pub fn flag(mut self, name: &str, value: impl ToString) -> Self {
-        self.flags.insert(name.into(), value.to_string());
+        self.flags.insert(name.into(), vec![value.to_string()]);
         self
     }
 
@@ -43,19 +44,24 @@ impl CommandLine {
 
     /// Adds the user's flags, which replace those of the same name.
     #[must_use]
-    pub fn extra(self, flags: &Flags) -> Self {
-        flags.iter().fold(self, |line, (name, value)| line.flag(name, value))
+    pub fn extra(mut self, flags: &Flags) -> Self {
+        self.flags.extend(
+            flags.iter().map(|(name, value)| (name.to_string(), value.each().map(Into::into).collect())),
+        );
+        self
     }
 
     /// The port that a flag sets, or else `default`.
     pub fn port(&self, flag: &str, default: u16) -> u16 {
-        self.flags.get(flag).and_then(|port| port.parse().ok()).unwrap_or(default)
+        self.flags.get(flag).and_then(|ports| ports.last()?.parse().ok()).unwrap_or(default)
     }
 
     fn render(&self) -> String {
         let word = |word: &str| quote(&word.replace('$', "$$"));
         let mut line = self.words.iter().map(|each| word(each)).collect::<Vec<_>>().join(" ");
-        for (name, value) in &self.flags {
+        for (name, value) in
+            self.flags.iter().flat_map(|(name, all)| all.iter().map(move |value| (name, value)))
+        {
             write!(line, " \\\n  {}", word(&format!("--{name}={value}"))).expect("a string takes any text");
         }
         line

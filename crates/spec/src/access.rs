@@ -54,7 +54,42 @@ pub enum SubjectKind {
     ServiceAccount,
 }
 
+/// A namespace's name is one label of a DNS name.
+fn check_namespaces(spec: &Spec, checks: &mut Checks) {
+    let mut check = |field: &str, names: &mut dyn Iterator<Item = &Name>| {
+        for name in names.filter(|name| name.contains('.')) {
+            checks.fail(field, format!("{name} cannot name a namespace"), "use letters, digits and `-`");
+        }
+    };
+    let access = &spec.access;
+    let subjects = access.bindings.iter().flat_map(|binding| &binding.subjects);
+    check("access.namespaces", &mut access.namespaces.iter());
+    check("access.roles", &mut access.roles.iter().flat_map(|role| &role.namespace));
+    check("access.bindings", &mut access.bindings.iter().flat_map(|binding| &binding.namespace));
+    check("access.bindings", &mut subjects.flat_map(|subject| &subject.namespace));
+    check(
+        "kubernetes.podSecurity.exemptNamespaces",
+        &mut spec.kubernetes.pod_security.exempt_namespaces.iter(),
+    );
+    for (name, addon) in &spec.addons {
+        check(&format!("addons.{name}.namespace"), &mut addon.namespace.iter());
+    }
+}
+
 pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
+    check_namespaces(spec, checks);
+    for (index, role) in spec.access.roles.iter().enumerate() {
+        let has = |rule: &Overrides, list: &str| rule.get(list).is_some_and(|items| items[0].is_string());
+        let is_whole = |rule: &Overrides| {
+            let is_for_urls = has(rule, "nonResourceURLs") && role.namespace.is_none();
+            has(rule, "verbs") && (is_for_urls || (has(rule, "apiGroups") && has(rule, "resources")))
+        };
+        if let Some(at) = role.rules.iter().position(|rule| !is_whole(rule)) {
+            let message = format!("a rule of the role {} lacks one of its lists", role.name);
+            let hint = "give `verbs`, `resources` and `apiGroups`, which is [\"\"] for the core group";
+            checks.fail(&format!("access.roles.{index}.rules.{at}"), message, hint);
+        }
+    }
     let roles = spec.access.roles.iter().map(|role| &role.name).enumerate().map(|each| ("roles", each));
     let bindings = spec.access.bindings.iter().map(|b| &b.name).enumerate().map(|each| ("bindings", each));
     for (list, (index, name)) in roles.chain(bindings) {

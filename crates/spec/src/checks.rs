@@ -7,16 +7,29 @@ use keelson_problem::{Place, Problem, Problems};
 pub struct Checks<'a> {
     pub places: &'a BTreeMap<String, Place>,
     pub problems: Problems,
+    /// Things that the user should know, which do not stop a run.
+    pub notes: Vec<Problem>,
 }
 
 impl Checks<'_> {
     /// Reports a problem with `field`, a dotted path such as `hosts.2.address`.
     pub fn report(&mut self, field: &str, problem: Problem) {
-        self.problems.push(problem.at(place_of(self.places, field)));
+        add_once(&mut self.problems.0, problem.at(place_of(self.places, field)));
+    }
+
+    pub fn note(&mut self, field: &str, note: Problem) {
+        add_once(&mut self.notes, note.at(place_of(self.places, field)));
     }
 
     pub fn fail(&mut self, field: &str, message: impl Into<String>, hint: impl Into<String>) {
         self.report(field, Problem::new(message).hint(hint));
+    }
+}
+
+/// A setting that many hosts share is at fault once.
+fn add_once(found: &mut Vec<Problem>, problem: Problem) {
+    if !found.contains(&problem) {
+        found.push(problem);
     }
 }
 

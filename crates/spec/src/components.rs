@@ -120,7 +120,8 @@ section! {
     pub struct Certificates {
         /// How long a certificate lasts. It is renewed once a third of that is left.
         pub validity_days: u32 = 365,
-        /// Whether hosts renew their certificates by themselves.
+        /// Whether control planes renew their certificates at half of their life. If not, they wait until a tenth
+        /// is left, which leaves it to `apply` and to upgrades.
         pub auto_renew: bool = true,
         pub authorities: Authorities,
     }
@@ -140,35 +141,20 @@ section! {
 }
 
 pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
-    let version = spec.kubernetes.version;
-    if version.major != 1 || !SUPPORTED_MINORS.contains(&version.minor) {
-        let (oldest, newest) = SUPPORTED_MINORS.into_inner();
-        let hint =
-            format!("choose one from 1.{oldest} to 1.{newest}, such as --set kubernetes.version=1.34.3");
-        checks.fail("kubernetes.version", format!("Kubernetes {version} is not supported"), hint);
-    }
     let range = &spec.kubernetes.api_server.node_port_range;
     let ends = range.split_once('-').map(|(low, high)| (low.parse::<u16>(), high.parse::<u16>()));
     if !matches!(ends, Some((Ok(low), Ok(high))) if 0 < low && low <= high) {
         let message = format!("{range} is not a range of ports");
         checks.fail("kubernetes.apiServer.nodePortRange", message, "write it as 30000-32767");
     }
-    if spec.etcd.version.is_some_and(|version| version < Version::new(3, 5, 0)) {
-        checks.fail("etcd.version", "etcd before 3.5 is not supported", "leave the version unset");
+    if !crate::calendar::is_schedule(&spec.etcd.snapshots.schedule) {
+        let message = "`etcd.snapshots.schedule` is not a systemd calendar expression";
+        let hint = "cron's form is not read; write it as daily, 02:30, 00/6:00 or Mon..Fri 22:00";
+        checks.fail("etcd.snapshots.schedule", message, hint);
     }
-    let ports = [
-        ("api.port", spec.api.port),
-        ("etcd.clientPort", spec.etcd.client_port),
-        ("etcd.peerPort", spec.etcd.peer_port),
-    ];
-    for (index, (field, port)) in ports.iter().enumerate() {
-        if let Some((other, _)) = ports[..index].iter().find(|(_, other)| other == port) {
-            checks.fail(field, format!("`{other}` and `{field}` are both {port}"), "give each its own port");
-        }
-    }
-    if std::path::Path::new(spec.etcd.snapshots.folder.as_str()).starts_with(spec.etcd.data_folder.as_str()) {
-        let message = "snapshots inside etcd's data folder would be lost with it";
-        checks.fail("etcd.snapshots.folder", message, "choose a folder outside `etcd.dataFolder`");
+    // What a program takes is known only for the releases that Keelson installs.
+    if check_versions(spec, checks) {
+        crate::programs::check(spec, checks);
     }
     let rollout = &spec.rollout;
     for (field, value, allowed) in [
@@ -182,4 +168,43 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
             checks.fail(field, format!("`{field}` cannot be {value}"), hint);
         }
     }
+}
+
+/// Returns whether Keelson knows how to run the releases of Kubernetes and etcd.
+fn check_versions(spec: &Spec, checks: &mut Checks) -> bool {
+    let version = spec.kubernetes.version;
+    let is_known = version.major == 1 && SUPPORTED_MINORS.contains(&version.minor);
+    if !is_known {
+        let (oldest, newest) = SUPPORTED_MINORS.into_inner();
+        let hint =
+            format!("choose one from 1.{oldest} to 1.{newest}, such as --set kubernetes.version=1.34.3");
+        checks.fail("kubernetes.version", format!("Kubernetes {version} is not supported"), hint);
+    }
+    let mut is_within = |field: &str,
+                         name: &str,
+                         version: Option<Version>,
+                         allowed: RangeInclusive<(u32, u32)>| {
+        let in_files =
+            || Some((format!("artifacts.files.{name}.version"), spec.artifacts.files.get(name)?.version?));
+        let stated = version.map(|version| (field.to_owned(), version)).or_else(in_files);
+        let Some((field, version)) = stated.filter(|(_, at)| !allowed.contains(&(at.major, at.minor))) else {
+            return true;
+        };
+        let ((major, minor), (last_major, last_minor)) = allowed.into_inner();
+        let last_minor = if last_minor == u32::MAX { "x".into() } else { last_minor.to_string() };
+        let hint =
+            format!("leave `{field}` unset, or choose from {major}.{minor} to {last_major}.{last_minor}");
+        checks.fail(&field, format!("{name} {version} is not supported"), hint);
+        false
+    };
+    is_within("containerd.version", "containerd", spec.containerd.version, (1, 6)..=(2, u32::MAX));
+    is_within("containerd.runcVersion", "runc", spec.containerd.runc_version, (1, 0)..=(1, u32::MAX));
+    is_within(
+        "network.cniPluginsVersion",
+        "cni-plugins",
+        spec.network.cni_plugins_version,
+        (0, 8)..=(1, u32::MAX),
+    );
+    is_within("dns.version", "coredns", spec.dns.version, (1, 6)..=(1, u32::MAX));
+    is_within("etcd.version", "etcd", spec.etcd.version, (3, 5)..=(3, 7)) && is_known
 }

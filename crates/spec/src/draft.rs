@@ -1,13 +1,14 @@
 //! A spec as an input format states it, before defaults and validation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use keelson_problem::{Place, Problem, Problems};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
 use crate::checks::{Checks, place_of};
-use crate::{Spec, field};
+use crate::programs::carry;
+use crate::{Confidential, Spec, field};
 
 /// Each mistake of form costs another pass over the input, so the search for more stops here.
 const MOST_MISTAKES: usize = 50;
@@ -20,11 +21,20 @@ pub struct Draft {
     pub places: BTreeMap<String, Place>,
     /// Things that the user should know, which do not stop a run.
     pub notes: Vec<Problem>,
+    /// Like the notes, but only for the commands that review the input.
+    pub remarks: Vec<Problem>,
     /// What the format's reader found wrong. `build` reports it together with its own findings.
     pub problems: Problems,
+    /// Values that came from a vault or the like, in whichever fields they stand.
+    pub secrets: BTreeSet<Confidential>,
 }
 
 impl Draft {
+    /// Where the field, or else the nearest one around it, was written.
+    pub fn place_of(&self, field: &str) -> Option<Place> {
+        place_of(&self.places, field)
+    }
+
     /// Sets the field at `path`, such as `network.podCidrs` or `hosts.2.labels."example.com/zone"`.
     /// In a list, a key is an index (one past the end appends), an item's name, or `*`. Null removes.
     pub fn set(&mut self, path: &str, value: impl Into<Value>, place: impl Into<Option<Place>>) {
@@ -48,11 +58,20 @@ impl Draft {
 
     /// Fills in the defaults and reports every problem at once.
     pub fn build(&self) -> Result<Spec, Problems> {
-        let mut checks = Checks { places: &self.places, problems: self.problems.clone() };
-        let spec = self.read(&mut checks);
-        if let Some(spec) = &spec {
+        self.build_noting(&mut Vec::new())
+    }
+
+    /// The same, and adds the reader's notes and those of validation to `notes`.
+    pub fn build_noting(&self, notes: &mut Vec<Problem>) -> Result<Spec, Problems> {
+        let draft = carry::into_fields(self);
+        let mut checks =
+            Checks { places: &draft.places, problems: draft.problems.clone(), notes: draft.notes.clone() };
+        let mut spec = draft.read(&mut checks);
+        if let Some(spec) = &mut spec {
+            carry::into_hosts(spec, &mut checks);
             spec.check(&mut checks);
         }
+        notes.append(&mut checks.notes);
         match spec {
             Some(spec) if checks.problems.is_empty() => Ok(spec),
             _ => Err(checks.problems),

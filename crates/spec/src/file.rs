@@ -7,7 +7,10 @@ use keelson_problem::{Place, Problem, Problems};
 use keelson_yaml::{Node, Value as Yaml};
 use serde_json::Value;
 
-use crate::{Draft, field};
+use crate::{Confidential, Draft, Origin, field};
+
+/// The key of `{$env: NAME}`, which may stand for any single value. With `as: number`, it stands for a number.
+pub const FROM_ENVIRONMENT: &str = "$env";
 
 /// Fields that name files on the operator's machine. In a file, they are relative to that file.
 const LOCAL_PATHS: &[&str] = &[
@@ -33,7 +36,42 @@ impl Draft {
             return Err(problem.at(file).hint("start it with `apiVersion: keelson/v1`").into());
         }
         draft.places.insert(String::new(), file);
-        Ok(draft)
+        let mut value = draft.value.take();
+        draft.read_environment(&mut value, "", "");
+        std::mem::take(&mut draft.problems).or_ok(Self { value, ..draft })
+    }
+
+    fn read_environment(&mut self, value: &mut Value, path: &str, key: &str) {
+        if let Some(name) = value[FROM_ENVIRONMENT].as_str() {
+            let place = self.place_of(path).unwrap_or_else(|| Place::whole(name));
+            let text = std::env::var(name).map_err(|_| "is not set");
+            let read = text.and_then(|text| match value["as"] == "number" {
+                true => Ok((Value::Number(text.parse().map_err(|_| "holds no number")?), text)),
+                false => Ok((text.as_str().into(), text)),
+            });
+            match read {
+                Ok((read, text)) => {
+                    self.secrets.insert(Confidential {
+                        text,
+                        key: key.into(),
+                        place,
+                        origin: Origin::Protected,
+                    });
+                    *value = read;
+                }
+                Err(cause) => {
+                    let message = format!("`{path}`: the environment variable {name} {cause}");
+                    self.problems.push(Problem::new(message).at(place));
+                }
+            }
+        } else if let Value::Object(map) = value {
+            map.iter_mut()
+                .for_each(|(key, inner)| self.read_environment(inner, &field::join(path, key), key));
+        } else if let Value::Array(items) = value {
+            for (index, item) in items.iter_mut().enumerate() {
+                self.read_environment(item, &field::join(path, &index.to_string()), "");
+            }
+        }
     }
 
     /// Applies one `--set PATH=VALUE`, whose value is YAML.

@@ -161,7 +161,7 @@ impl fmt::Display for Taint {
 
 written_as_text!(Taint, {"type": "string", "pattern": ":(NoSchedule|PreferNoSchedule|NoExecute)$"});
 
-fn is_label(key: &str, value: &str) -> bool {
+pub(crate) fn is_label(key: &str, value: &str) -> bool {
     let plain = |c: char| c.is_ascii_alphanumeric();
     let is_part = |part: &str| {
         part.len() <= 63
@@ -203,6 +203,33 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
                 let message = format!("hosts {other} and {name} both have {claim}");
                 checks.fail(&field(claimed_in), message, "list each host once, with all of its roles");
                 break;
+            }
+        }
+        if host.is_node() && name.len() > 63 {
+            let message = format!("the node name {name} is too long for its label kubernetes.io/hostname");
+            checks.fail(
+                &field("name"),
+                message,
+                "use at most 63 characters; the host may call itself otherwise",
+            );
+        }
+        for (at, taint) in host.taints.iter().enumerate() {
+            let clashes =
+                |other: &Taint| (&other.key, &other.effect) == (&taint.key, &taint.effect) && other != taint;
+            if host.taints[..at].iter().any(clashes) {
+                let message = format!("host {name} has the taint {} with two values", taint.key);
+                checks.fail(
+                    &field(&format!("taints.{at}")),
+                    message,
+                    "a Node holds one for each key and effect",
+                );
+            }
+        }
+        for (label, own) in [("kubernetes.io/hostname", name.as_str()), ("kubernetes.io/os", "linux")] {
+            if host.labels.get(label).is_some_and(|value| value.as_str() != own) {
+                let message =
+                    format!("the kubelet of {name} would set the label {label} back at every start");
+                checks.fail(&field(&format!("labels.{label}")), message, "use a label of your own");
             }
         }
         if host.roles.is_empty() {

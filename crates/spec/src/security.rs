@@ -224,13 +224,6 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
         let (field, hint) = ("kubernetes.apiServer.admission.PodSecurity", "use `kubernetes.podSecurity`");
         checks.fail(field, "PodSecurity has a section of its own", hint);
     }
-    for (index, suite) in kubernetes.tls.cipher_suites.iter().enumerate() {
-        if !suite.starts_with("TLS_") {
-            let message = format!("{suite} is not Go's name for a cipher suite");
-            let hint = "write it as TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256";
-            checks.fail(&format!("kubernetes.tls.cipherSuites.{index}"), message, hint);
-        }
-    }
     // Keelson's keys are ECDSA, so a list of RSA suites alone would lock out every TLS 1.2 client.
     let suites = &kubernetes.tls.cipher_suites;
     if !suites.is_empty()

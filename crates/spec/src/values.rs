@@ -1,7 +1,6 @@
 //! Values with rules of their own, each checked once as it is read.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;
@@ -185,9 +184,6 @@ fn check_host_path(text: &str) -> Result<(), String> {
         false => Ok(()),
     }
 }
-
-/// Extra command-line flags, without their leading dashes. They replace Keelson's own of the same name.
-pub type Flags = BTreeMap<Word, Text>;
 
 /// Fields of an upstream configuration file, merged over those that Keelson sets.
 pub type Overrides = serde_json::Map<String, Value>;

@@ -75,7 +75,7 @@ fn an_inventory_of_2018_converts_and_reads_back() {
         "/network/calico/ipipMode": "CrossSubnet",
         "/network/calico/bgp/mesh": false,
         "/network/calico/bgp/peers/0/address": "192.0.2.1",
-        "/kubelet/extraArgs": {"cpu-manager-policy": "static"},
+        "/kubelet/extraArgs": {"cpu-manager-policy": "static", "kube-reserved": "cpu=1"},
         "/artifacts/mode": "delegate",
         "/artifacts/registries/0/insecure": true,
         "/artifacts/downloads/0/dest": "/tmp/releases/tool.tar.gz",
@@ -121,7 +121,7 @@ fn networks_and_balancers_map() {
 #[test]
 fn component_settings_map() {
     assert_maps(
-        "{kube_reserved: true, kube_cpu_reserved: 200m, kube_master_cpu_reserved: 1, kubelet_fail_swap_on: false, kubelet_config_extra_args: {evictionSoft: {memory.available: 1Gi}}}",
+        "{kube_reserved: true, kube_cpu_reserved: 200m, kube_master_cpu_reserved: 1, kubelet_fail_swap_on: false, kubelet_config_extra_args: {evictionSoft: {memory.available: 1Gi}, evictionSoftGracePeriod: {memory.available: 1m}}}",
         json!({
             "/kubelet/kubeReserved/memory": "256Mi", "/hosts/0/kubelet/kubeReserved": {"cpu": "1"}, "/hosts/1/kubelet/kubeReserved": {"cpu": "200m"},
             "/system/swap": "keep", "/kubelet/config/evictionSoft": {"memory.available": "1Gi"},

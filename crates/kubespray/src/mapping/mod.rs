@@ -40,7 +40,7 @@ pub struct Mapped {
     /// Whether a variable was left out for want of facts. If not, only addresses are assumed.
     pub is_incomplete: bool,
     /// Decrypted text that is in the draft, for the caller to keep out of messages.
-    pub secrets: BTreeSet<String>,
+    pub secrets: BTreeSet<keelson_spec::Confidential>,
 }
 
 pub(crate) struct Mapper<'a> {
@@ -56,7 +56,7 @@ pub(crate) struct Mapper<'a> {
     cluster_wide: HashMap<String, Option<Setting>>,
     problems: IndexSet<Problem>,
     notes: IndexSet<Problem>,
-    secrets: BTreeSet<String>,
+    secrets: BTreeSet<keelson_spec::Confidential>,
     is_incomplete: bool,
     /// By field, the hosts that set it.
     per_host_fields: IndexMap<String, Vec<(usize, Setting)>>,

@@ -81,7 +81,7 @@ impl Mapper<'_> {
             }
         };
         if traits.secret {
-            self.secrets.extend(crate::secrets::secrets_in(&value));
+            self.secrets.extend(crate::secrets::secrets_in(&self.engine, host, definition));
         }
         let is_unset = value.is_null() || value.as_str().is_some_and(|text| text.trim().is_empty());
         let is_shipped = written_as_shipped || known::is_shipped(&name, &value);

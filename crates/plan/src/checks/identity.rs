@@ -20,7 +20,9 @@ pub fn check(cluster: &Cluster, problems: &mut Problems) {
     if !cluster.is_founded {
         return;
     }
-    let recorded: Settings = cluster.records.values().flat_map(|record| record.settings.clone()).collect();
+    let mut recorded: Settings =
+        cluster.records.values().flat_map(|record| record.settings.clone()).collect();
+    super::data_folders::forget_outdated(cluster, &mut recorded);
     check_settings(cluster, &recorded, problems);
     for host in &cluster.spec.hosts {
         let (name, Some(record)) = (&host.name, cluster.records.get(&host.name)) else { continue };

@@ -1,5 +1,6 @@
 //! Reasons to refuse, all found before anything is changed.
 
+pub mod data_folders;
 pub mod identity;
 pub mod ownership;
 pub mod preflight;

@@ -15,10 +15,8 @@ pub fn identity(cluster: &Cluster, host: &Host) -> File {
     let identity =
         Identity::client(Authority::Cluster, format!("system:node:{}", host.name)).in_group("system:nodes");
     let mut credential = cluster.credential(identity, Form::Linked);
-    if cluster.spec.certificates.auto_renew {
-        // The kubelet renews it by itself with 10 to 30 percent left.
-        credential.due_percent = 8;
-    }
+    // The kubelet renews it by itself with 10 to 30 percent left.
+    credential.due_percent = 8;
     credential.at(paths::KUBELET_IDENTITY).unmanaged()
 }
 
@@ -55,7 +53,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "failSwapOn": spec.system.swap == Swap::Disable,
         "resolvConf": resolvers,
-        "rotateCertificates": spec.certificates.auto_renew,
+        "rotateCertificates": true,
         "staticPodPath": "/etc/kubernetes/manifests",
         "tlsCertFile": serving.path,
         "tlsPrivateKeyFile": serving.key_path(),
@@ -85,10 +83,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         command = command.extra(&settings.extra_args);
     }
 
-    let port = |field: &str, default| {
-        config[field].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(default)
-    };
-    let health_port = command.port("healthz-port", port("healthzPort", 10248));
+    let health_port = spec.kubelet_of(host).health_port();
     // After a reboot in mid-install it would register by itself, with no taints and another node's pod range.
     let unit = Unit::daemon(KUBELET, "Kubernetes kubelet", &command)
         .unit("ConditionPathExists", format!("{}/{KUBELET}", paths::LAUNCHED))
@@ -100,7 +95,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         .reading(super::api_address::static_pod(cluster, host, facts))
         .running([program])
         .after(&[SYSTEM, super::runtime::CNI_PLUGINS, CONTAINERD, BALANCER, API_SERVER]);
-    service.ports.push(command.port("port", port("port", 10250)));
+    service.ports.push(spec.kubelet_of(host).port());
     if health_port != 0 {
         service = service.probed(Probe { port: health_port, path: "/healthz", tls: Tls::None });
     }

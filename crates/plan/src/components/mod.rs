@@ -10,7 +10,7 @@ mod kubelet;
 mod node_dns;
 mod proxy;
 mod registries;
-mod renewal;
+pub mod renewal;
 mod runtime;
 mod security;
 pub mod system;

@@ -99,18 +99,20 @@ pub fn configure_api(
     if let Some(webhook) = &authorization.webhook {
         files.push(("authorization-webhook-config-file", webhook_file("authorization", webhook)));
     }
-    command = command.flag(
-        "authorization-mode",
-        if authorization.webhook.is_some() { "Node,RBAC,Webhook" } else { "Node,RBAC" },
-    );
+    // The API server refuses the flag beside a file of authorisers.
+    if !api_server.extra_args.contains_key("authorization-config") {
+        let has_webhook = authorization.webhook.is_some()
+            || api_server.extra_args.contains_key("authorization-webhook-config-file");
+        command =
+            command.flag("authorization-mode", if has_webhook { "Node,RBAC,Webhook" } else { "Node,RBAC" });
+    }
 
     let configs = admission_configs(spec);
     let mut plugins: BTreeSet<_> = configs.iter().map(|(name, _)| *name).collect();
     plugins.extend(is_cis(spec).then_some("DenyServiceExternalIPs"));
+    plugins.insert("NodeRestriction");
     plugins.retain(|plugin| api_server.disable_admission_plugins.iter().all(|off| **off != **plugin));
-    plugins.extend(
-        api_server.enable_admission_plugins.iter().map(|plugin| plugin.as_str()).chain(["NodeRestriction"]),
-    );
+    plugins.extend(api_server.enable_admission_plugins.iter().map(|plugin| plugin.as_str()));
     command = command
         .flag("enable-admission-plugins", joined(plugins))
         .flag_if_set("disable-admission-plugins", joined(&api_server.disable_admission_plugins));

@@ -1,5 +1,5 @@
 #!/bin/sh
-# DAYS [AUTHORITY FILE]...: signs again each certificate that has less than half of DAYS left.
+# DAYS [AUTHORITY FILE]...: signs again each certificate that has less than half of DAYS left, or than SECONDS_LEFT.
 # The keys stay, and every component reads its certificates again by itself, so nothing restarts.
 set -eu
 days=$1
@@ -18,7 +18,7 @@ while [ $# -gt 0 ]; do
   *.conf) embedded certificate >"$work/old" && embedded key >"$work/key" ;;
   *) cp "$file" "$work/old" && cp "${file%.crt}.key" "$work/key" ;;
   esac
-  openssl x509 -in "$work/old" -noout -checkend $((days * 43200)) >/dev/null && continue
+  openssl x509 -in "$work/old" -noout -checkend "${SECONDS_LEFT:-$((days * 43200))}" >/dev/null && continue
   {
     printf '%s\n' basicConstraints=critical,CA:FALSE keyUsage=critical,digitalSignature authorityKeyIdentifier=keyid
     for extension in extendedKeyUsage subjectAltName; do

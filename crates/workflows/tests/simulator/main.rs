@@ -3,5 +3,6 @@
 mod fleet;
 mod guards;
 mod plans;
+mod settings;
 mod soak;
 mod world;

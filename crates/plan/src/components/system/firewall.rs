@@ -82,7 +82,11 @@ fn openings(cluster: &Cluster, host: &Host, facts: &Facts) -> Openings {
     }
     if host.is_node() {
         let node_ports = &spec.kubernetes.api_server.node_port_range;
-        from_peers.extend([Traffic::tcp(10250), Traffic::tcp(node_ports), Traffic::udp(node_ports)]);
+        from_peers.extend([
+            Traffic::tcp(spec.kubelet_of(host).port()),
+            Traffic::tcp(node_ports),
+            Traffic::udp(node_ports),
+        ]);
         from_peers.extend(network::between_nodes(spec));
         for pods in spec.network.pod_cidrs.iter().chain(spec.network.second_range()).map(|range| range.0) {
             from_peers.push(Traffic::Forwarded(Some(pods)));

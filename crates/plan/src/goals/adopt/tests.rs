@@ -261,7 +261,7 @@ fn each_obstacle_is_refused_by_name() {
         ("make `kubeProxy.mode` agree", |w| w.assignments.push("kubeProxy.mode=iptables")),
         ("make `dns.address` agree", |w| w.assignments.push("dns.address=10.233.0.3")),
         ("make `kubelet.config.cpuManagerPolicy` agree", |w| {
-            w.assignments.push("kubelet.config.cpuManagerPolicy=static")
+            w.assignments.extend(["kubelet.config.cpuManagerPolicy=static", "kubelet.kubeReserved.cpu=1"])
         }),
         ("virtual address", |w| w.assignments.push("api.virtualIp=10.0.0.9")),
         ("would evict pods", |w| w.assignments.push("hosts.w.taints=['a:NoExecute']")),
