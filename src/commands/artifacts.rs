@@ -199,7 +199,7 @@ async fn push(mut opened: Opened, folder: Option<PathBuf>, registry: Option<Stri
     let mut needs = opened.needs().await?;
     if let Some(registry) = registry {
         for pushed in opened.sources.store.push(&needs, &registry).await? {
-            output::data(format!("{} {}\n", pushed.reference, pushed.digest))?;
+            output::data(crate::secrets::hide(format!("{} {}\n", pushed.reference, pushed.digest)))?;
             if pushed.image.digest.is_some_and(|digest| digest != pushed.digest) {
                 output::note(format_args!(
                     "{} now has only your architectures, and so another digest; if it is pinned, pin it again",
@@ -256,8 +256,10 @@ impl Opened {
             // A manifest that cannot be used would otherwise pass for one that names no image.
             cluster.groups()?;
             for hosts in delivery::kinds(&cluster) {
-                let (needs, names) =
+                let (mut needs, names) =
                     (delivery::needs(&cluster, hosts[0]), hosts.iter().map(|host| host.name.clone()));
+                let others = needs.files.iter().filter_map(|file| catalogue.other_build(file));
+                needs.files.extend(Vec::from_iter(others.filter(|_| !self.sources.store.is_local())));
                 needs
                     .files
                     .into_iter()
@@ -294,7 +296,8 @@ fn list(opened: &mut Opened, output: &Output) -> Result<()> {
         let files = placed.files.iter().map(|(file, hosts)| with_hosts(json!(file), file.arch, hosts));
         let images =
             placed.images.iter().map(|((image, arch), hosts)| with_hosts(json!(image), *arch, hosts));
-        return output::json(&json!({"files": Vec::from_iter(files), "images": Vec::from_iter(images)}));
+        let all = json!({"files": Vec::from_iter(files), "images": Vec::from_iter(images)});
+        return output::json(&crate::secrets::hide_in(&all)?);
     }
     let short = |sum: Option<&str>| sum.map_or("unpinned", |sum| &sum[..12]).to_owned();
     let hosts = |hosts: &BTreeSet<Name>| match hosts.iter().map(Name::as_str).collect::<Vec<_>>()[..] {
@@ -323,5 +326,5 @@ fn list(opened: &mut Opened, output: &Output) -> Result<()> {
     let lines = rows.iter().map(|[name, arch, sum, hosts, from]| {
         format!("{name:a$}  {arch:b$}  {sum:c$}  {hosts:d$}  {from}\n")
     });
-    output::data(lines.collect::<String>())
+    output::data(crate::secrets::hide(lines.collect::<String>()))
 }

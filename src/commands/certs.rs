@@ -4,6 +4,7 @@ use anyhow::Result;
 use keelson_pki::Rotation;
 use keelson_plan::Goal;
 use keelson_workflows::rotate::rotate;
+use keelson_workflows::rotate_tokens::rotate_service_account_key;
 
 use crate::connect::{Changing, Connected};
 use crate::input::Input;
@@ -16,6 +17,8 @@ pub enum Command {
     RotateCa(Args),
     /// Replace the key that encrypts Secrets, and store every Secret again
     RotateEncryptionKey(Args),
+    /// Replace the key that signs service-account tokens, and give pods and Secrets new tokens
+    RotateServiceAccountKey(Args),
 }
 
 #[derive(clap::Args)]
@@ -31,10 +34,14 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Renew(args) => (args, None),
         Command::RotateCa(args) => (args, Some(Rotation::TrustNewAuthorities)),
         Command::RotateEncryptionKey(args) => (args, Some(Rotation::ReadWithNewKey)),
+        Command::RotateServiceAccountKey(args) => (args, Some(Rotation::AcceptNewTokens)),
     };
     let mut session = Connected::to_change(&args.input, &args.changing).await?;
     session.require_cluster()?;
     match rotation {
+        Some(Rotation::AcceptNewTokens) => rotate_service_account_key(&mut session)
+            .await
+            .map(|()| session.say_done("The rotation is complete")),
         Some(first) => {
             rotate(&mut session, first).await.map(|()| session.say_done("The rotation is complete"))
         }

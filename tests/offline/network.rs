@@ -42,7 +42,10 @@ fn ranges_that_clash_are_refused_with_both_names() {
             "fd00:1::/112 overlaps the service",
         ),
         (&[pods, services, "hosts.w1.address6=fd00:1::9"], "contains the address of host w1 (fd00:1::9)"),
-        (&["network.podCidrs=[10.233.64.0/23]"], "too small for 4 nodes with a /24 each"),
+        (
+            &["network.plugin=flannel", "network.podCidrs=[10.233.64.0/23]"],
+            "too small for 4 nodes with a /24 each",
+        ),
         (&["network.podCidrs=[10.233.64.1/18]"], "write 10.233.64.0/18"),
         (&[multus, "network.multus.flannelCidr=10.233.96.0/20"], "overlaps the pod range 10.233.64.0/18"),
         (&["network.mtu=1200", pods, services], "choose from 1280 to 65535"),

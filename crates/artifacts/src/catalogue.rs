@@ -1,5 +1,7 @@
 //! What can be downloaded, from where and with which checksum: the embedded data under the spec's overrides.
 
+mod releases;
+
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::LazyLock;
@@ -10,12 +12,14 @@ use keelson_spec::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::releases::end_of_support;
 use crate::address::{layout_path, without_login, without_secrets};
 use crate::pins::Pins;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Data {
+    support: BTreeMap<String, BTreeMap<String, String>>,
     releases: BTreeMap<String, Release>,
     pub files: BTreeMap<String, FileEntry>,
     images: BTreeMap<String, ImageEntry>,
@@ -25,6 +29,8 @@ pub(crate) struct Data {
 #[serde(deny_unknown_fields)]
 struct Release {
     files: BTreeMap<String, Version>,
+    #[serde(default)]
+    former: BTreeMap<String, Version>,
     images: BTreeMap<String, String>,
 }
 
@@ -36,6 +42,7 @@ pub(crate) struct FileEntry {
     #[serde(default)]
     programs: Vec<String>,
     version: Option<Version>,
+    build_of: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -139,6 +146,7 @@ pub struct Catalogue {
     dns: Option<Version>,
     addon_files: Vec<AddonFile>,
     needs_every_cni_plugin: bool,
+    static_containerd: Option<bool>,
     /// From the lock file, bundle or folder. These replace the embedded checksums.
     pub(crate) pinned: Pins,
     /// Checksums recorded at first use, by address. These only fill gaps.
@@ -174,17 +182,10 @@ impl Catalogue {
             needs_every_cni_plugin: spec.network.plugin == Plugin::None
                 || spec.network.multus.enabled
                 || settings.tools.contains(&Tool::CniPlugins),
+            static_containerd: spec.containerd.static_binary,
             pinned: Pins::default(),
             recorded: BTreeMap::new(),
         })
-    }
-
-    pub fn version(&self, name: &str) -> Version {
-        (self.versions.get(name).copied())
-            .or_else(|| self.settings.files.get(name)?.version)
-            .or_else(|| self.release.files.get(name).copied())
-            .or(entry(name).version)
-            .unwrap_or(self.kubernetes)
     }
 
     /// Panics on a name that the catalogue lacks.
@@ -194,8 +195,7 @@ impl Catalogue {
 
     pub fn file_at(&self, name: &str, version: Version, arch: Arch) -> File {
         let entry = entry(name);
-        let fill =
-            |text: &str| text.replace("{version}", &version.to_string()).replace("{arch}", &arch.to_string());
+        let fill = |text: &str| filled(text, version, arch);
         let upstream = fill(&entry.url);
         let path = layout_path(&upstream);
         let url = without_login(
@@ -203,10 +203,12 @@ impl Catalogue {
                 .own_url(name)
                 .map_or_else(|| self.mirrored(upstream, self.settings.mirror.as_ref()), |url| fill(&url)),
         );
-        let stated = self.settings.files.get(name).and_then(|change| change.sha256.as_ref()?.of(arch));
+        let stated = self
+            .stated_checksum(name, arch)
+            .or_else(|| self.own_build(entry.build_of.as_ref()?, version, arch));
         let is_whole = name == "cni-plugins" && self.needs_every_cni_plugin;
         File {
-            name: name.to_owned(),
+            name: entry.build_of.as_deref().unwrap_or(name).to_owned(),
             version,
             // A manifest is one file, whoever asks for it.
             arch: if entry.url.contains("{arch}") { arch } else { Arch::default() },
@@ -265,7 +267,20 @@ impl Catalogue {
         // Kubespray has no variables for the programs that it runs as images.
         let beside_kubelet =
             || written("kubelet")?.strip_suffix("/kubelet").filter(|_| name.starts_with("kube-"));
-        written(name).map(str::to_owned).or_else(|| Some(format!("{}/{name}", beside_kubelet()?)))
+        let beside_ordinary = || {
+            let ordinary = entry(name).build_of.as_ref()?;
+            let (folder, file) = written(ordinary)?.rsplit_once('/')?;
+            let rest = file.strip_prefix(name).or(file.strip_prefix(ordinary.as_str()));
+            let rest = rest.filter(|rest| rest.starts_with('-'));
+            Some(rest.map_or(format!("{folder}/{file}"), |rest| format!("{folder}/{name}{rest}")))
+        };
+        (written(name).map(str::to_owned))
+            .or_else(|| Some(format!("{}/{name}", beside_kubelet()?)))
+            .or_else(beside_ordinary)
+    }
+
+    fn stated_checksum(&self, name: &str, arch: Arch) -> Option<&Sha256> {
+        self.settings.files.get(name)?.sha256.as_ref()?.of(arch)
     }
 
     fn mirrored(&self, url: String, mirror: Option<&WebAddress>) -> String {
@@ -350,6 +365,10 @@ impl Catalogue {
         }
         Image { reference: name.to_string(), upstream, digest }
     }
+}
+
+fn filled(text: &str, version: Version, arch: Arch) -> String {
+    text.replace("{version}", &version.to_string()).replace("{arch}", &arch.to_string())
 }
 
 fn entry(name: &str) -> &'static FileEntry {

@@ -21,7 +21,7 @@ mod store;
 
 pub use address::without_secrets;
 pub use cache::Blob;
-pub use catalogue::{Catalogue, File, Image};
+pub use catalogue::{Catalogue, File, Image, end_of_support};
 pub use checksum::sha256;
 pub use export::Needs;
 pub use http::Remote;

@@ -193,9 +193,15 @@ impl Store {
     pub(crate) fn check_source(&self, file: &File) -> Result<()> {
         match &self.0.bundle {
             Some(bundle) if !file.sha256.as_ref().is_some_and(|sum| bundle.holds(sum)) => Err(anyhow!(
-                "the bundle {} lacks {}, or holds another build of it; make it again for this inventory",
+                "the bundle {} lacks {}, or holds another build of it; make it again for this inventory{}",
                 bundle.path.display(),
-                file.path
+                file.path,
+                // The hosts decide this, and a bundle is made without asking them.
+                if file.path.contains("/containerd-static-") {
+                    ", with containerd.staticBinary=true"
+                } else {
+                    ""
+                }
             )),
             _ => Ok(()),
         }

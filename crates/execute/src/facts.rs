@@ -1,5 +1,7 @@
 //! Reading what `observe.sh` reports.
 
+mod in_force;
+
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
@@ -11,11 +13,14 @@ const CAP_SYS_RESOURCE: u64 = 1 << 24;
 const CONTENTS: &[u8] = b"\n[contents]\n";
 
 pub fn question(survey: Survey) -> Script {
-    let Survey { commands, packages, modules, sysctls, paths, files, units, disks } = survey;
-    crate::script!(
-        "observe",
-        [commands, packages, modules, sysctls, paths, files, units, disks].map(|list| list.join(" "))
-    )
+    let Survey { commands, packages, modules, sysctls, paths, files, units, disks, containerd_state, user } =
+        survey;
+    let lists = [commands, packages, modules, sysctls, paths, files, units, disks].map(|list| list.join(" "));
+    Script {
+        name: "observe",
+        text: concat!(include_str!("scripts/in-force.sh"), include_str!("scripts/observe.sh")),
+        arguments: lists.into_iter().chain([containerd_state, user]).collect(),
+    }
 }
 
 pub fn parse(encoded: &str) -> Result<Facts> {
@@ -32,6 +37,7 @@ pub fn parse(encoded: &str) -> Result<Facts> {
         match (section, words.as_slice()) {
             (_, [title]) if title.starts_with('[') => section = title.trim_matches(['[', ']']),
             ("", words) => add_fact(&mut facts, words),
+            ("in-force", _) => in_force::add(&mut facts.in_force, line),
             ("addresses", [_, name, _, address, ..]) => {
                 facts.interfaces.extend(subnet(address).map(|address| Interface {
                     name: (*name).into(),
@@ -73,8 +79,14 @@ pub fn parse(encoded: &str) -> Result<Facts> {
         }
     }
     ensure!(contents.is_empty(), "a file changed while it was read");
+    let uplink = facts.uplink().map(str::to_owned);
     for interface in &mut facts.interfaces {
-        interface.mtu = mtus.get(interface.name.as_str()).and_then(|mtu| mtu.parse().ok()).unwrap_or(1500);
+        // Traffic to an address on the loopback interface takes a real link, and has that link's MTU.
+        if let Some(uplink) = uplink.as_ref().filter(|_| interface.name == "lo") {
+            interface.name.clone_from(uplink);
+        }
+        interface.mtu =
+            mtus.get(interface.name.as_str()).and_then(|mtu| mtu.parse::<u16>().ok()).map_or(1500, u32::from);
     }
     Ok(facts)
 }

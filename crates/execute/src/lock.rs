@@ -29,6 +29,7 @@ pub fn holder() -> String {
 pub fn first_session(question: Script, holder: Option<&str>) -> Script {
     let text = concat!(
         include_str!("scripts/lock.sh"),
+        include_str!("scripts/in-force.sh"),
         include_str!("scripts/observe.sh"),
         include_str!("scripts/hold.sh")
     );

@@ -100,6 +100,7 @@ impl Observer {
                 }
                 let facts = facts::parse(&line)
                     .map_err(|cause| Unreachable::Refused(Problem::new(format!("{name}: {cause}"))))?;
+                connection.limit_sessions(facts.in_force.max_sessions);
                 let stop = lock.filter(|_| holder.is_some()).cloned();
                 let on_loss = move || {
                     stop.iter().for_each(|stop| {

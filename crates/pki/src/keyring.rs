@@ -74,7 +74,11 @@ pub struct Keyring {
     /// In the order of [`Authority::ALL`].
     pub authorities: [AuthorityKeys; 3],
     pub service_account_key: String,
+    /// Every key whose tokens are accepted.
     pub service_account_public_key: String,
+    /// Accepted already, and to sign in the next phase of its rotation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next_service_account_key: Option<String>,
     /// The first one encrypts, and all of them decrypt.
     pub encryption_keys: Vec<EncryptionKey>,
 }
@@ -99,6 +103,7 @@ impl Keyring {
             authorities: [cluster?, front_proxy?, etcd?],
             service_account_key: service_account.serialize_pem(),
             service_account_public_key: service_account.public_key_pem(),
+            next_service_account_key: None,
             encryption_keys: vec![EncryptionKey::generate(1)?],
         })
     }

@@ -5,6 +5,7 @@ mod foreign;
 mod keyring;
 mod kubeconfig;
 mod rotation;
+mod service_account;
 
 pub use certificate::{Certificate, Identity, KeyPair, Usage};
 pub use foreign::ForeignAuthority;

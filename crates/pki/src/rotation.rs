@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::service_account::public_half;
 use crate::{Authority, EncryptionKey, KeyPair, Keyring, Time};
 
 /// The phase that the cluster is in, or is being brought to.
@@ -15,6 +16,8 @@ pub enum Rotation {
     SignWithNewAuthorities,
     ReadWithNewKey,
     WriteWithNewKey,
+    AcceptNewTokens,
+    SignNewTokens,
 }
 
 impl Rotation {
@@ -23,6 +26,7 @@ impl Rotation {
         match self {
             Self::TrustNewAuthorities | Self::SignWithNewAuthorities => Self::TrustNewAuthorities,
             Self::ReadWithNewKey | Self::WriteWithNewKey => Self::ReadWithNewKey,
+            Self::AcceptNewTokens | Self::SignNewTokens => Self::AcceptNewTokens,
         }
     }
 }
@@ -34,6 +38,8 @@ impl fmt::Display for Rotation {
             Self::SignWithNewAuthorities => "reissue every certificate from the new authorities",
             Self::ReadWithNewKey => "read Secrets with the new key",
             Self::WriteWithNewKey => "write Secrets with the new key",
+            Self::AcceptNewTokens => "accept tokens from the new service-account key",
+            Self::SignNewTokens => "sign tokens with the new service-account key",
         })
     }
 }
@@ -50,6 +56,17 @@ impl Keyring {
                     keys.other = Some(KeyPair::new_authority(&name, now)?);
                 }
                 Some(Rotation::TrustNewAuthorities)
+            }
+            // `with_service_account_key` then makes the key.
+            (None, Rotation::AcceptNewTokens) => Some(Rotation::AcceptNewTokens),
+            (Some(Rotation::AcceptNewTokens), _) => {
+                let key = next.next_service_account_key.take();
+                next.service_account_key = key.context("the keyring lacks the new service-account key")?;
+                Some(Rotation::SignNewTokens)
+            }
+            (Some(Rotation::SignNewTokens), _) => {
+                next.service_account_public_key = public_half(&next.service_account_key)?;
+                None
             }
             (None, _) => {
                 next.encryption_keys.push(EncryptionKey::generate(next.generation)?);

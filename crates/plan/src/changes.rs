@@ -128,7 +128,8 @@ impl<'a> Changes<'a> {
             })
         };
         let texts = self.facts.files.values().map(|file| file.text.expose());
-        let texts: Vec<_> = texts.chain(self.facts.links.values().map(String::as_str)).collect();
+        let paths = self.facts.links.values().chain(&self.facts.in_force.shims);
+        let texts: Vec<_> = texts.chain(paths.map(String::as_str)).collect();
         let folders: BTreeSet<_> =
             self.facts.staged.keys().filter_map(|path| Some(path.rsplit_once('/')?.0)).collect();
         let is_named = |folder: &str| texts.iter().any(|text| text.contains(folder));

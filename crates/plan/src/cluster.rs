@@ -103,7 +103,10 @@ impl<'a> Cluster<'a> {
     }
 
     pub(crate) fn program(&self, name: &str, facts: &Facts) -> Program {
-        self.catalogue.file(name, facts.arch().unwrap_or_default())
+        match name {
+            "containerd" | "runc" => components::runtime_release(self, name, facts),
+            _ => self.catalogue.file(name, facts.arch().unwrap_or_default()),
+        }
     }
 
     /// The API on the loopback address: a control plane's own server, or a worker's balancer in front of all.
@@ -119,6 +122,11 @@ impl<'a> Cluster<'a> {
 
     pub(crate) fn trust(&self, authority: Authority) -> File {
         File::public_key(format!("{}.crt", authority_path(authority)), self.keyring.trusted(authority))
+    }
+
+    /// A copy for a program that may not read /etc/kubernetes, as under SELinux.
+    pub(crate) fn trust_in(&self, folder: &str, authority: Authority) -> File {
+        File { path: format!("{folder}/ca.crt"), ..self.trust(authority) }
     }
 
     /// The authority's key, and its certificate without the others that are trusted beside it.

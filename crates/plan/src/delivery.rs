@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelson_artifacts::{File as Program, Image, Needs, sha256};
-use keelson_spec::{Arch, DownloadMode, Host, Spec};
+use keelson_spec::{Arch, DownloadMode, Host, ImageName, Spec};
 
 use crate::changes::Changes;
 use crate::components::system;
@@ -11,6 +11,8 @@ use crate::{Action, Cluster, Facts, Plan, Step, StepId, Survey, Tier, paths};
 
 /// Holds the proxy and the authorities with which images are pulled.
 pub const CONTAINERD_ENVIRONMENT: &str = "/etc/keelson/containerd.env";
+/// Read after that, and names every host. A change to it restarts nothing.
+pub const NO_PROXY_ENVIRONMENT: &str = "/etc/keelson/no-proxy.env";
 /// The key in [`Staged`] of the step that installs packages, where downloads have to wait for it.
 pub(crate) const PACKAGES: &str = "packages";
 
@@ -23,6 +25,8 @@ pub enum Delivery {
         images: Vec<Image>,
         arch: Arch,
         ctr: String,
+        /// The names of images that these or earlier ones have replaced, and that are still pinned.
+        replaced: Vec<String>,
     },
 }
 
@@ -83,7 +87,8 @@ pub fn kinds<'a>(cluster: &Cluster<'a>) -> Vec<Vec<&'a Host>> {
     let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (host, facts) in cluster.seen() {
         let own: Vec<_> = cluster.spec.artifacts.downloads.iter().map(|entry| entry.is_for(host)).collect();
-        kinds.entry((&host.roles, facts.arch(), own)).or_default().push(host);
+        let runtime = ["containerd", "runc"].map(|name| cluster.program(name, facts).path);
+        kinds.entry((&host.roles, facts.arch(), own, runtime)).or_default().push(host);
     }
     kinds.into_values().collect()
 }
@@ -206,15 +211,27 @@ pub(crate) fn load_images(cluster: &Cluster, changes: &Changes) -> Option<Step> 
     let images =
         Vec::from_iter(changes.wanted.images.iter().filter(is_missing).cloned().collect::<BTreeSet<_>>());
     let containerd = changes.wanted.all_programs().find(|program| program.name == "containerd")?;
-    let title = format!(
-        "load {}",
-        images.iter().map(|image| image.reference.as_str()).collect::<Vec<_>>().join(", ")
-    );
+    let replaced = replaced_images(changes);
+    let loaded: Vec<_> = images.iter().map(|image| image.reference.clone()).collect();
+    let parts = [("load", &loaded), ("unpin", &replaced)].into_iter().filter(|(_, names)| !names.is_empty());
+    let title = Vec::from_iter(parts.map(|(verb, names)| format!("{verb} {}", names.join(", ")))).join("; ");
     // A stopped containerd lists no images, but has kept them.
     let is_unknown = facts.started.contains(crate::components::CONTAINERD)
         && !facts.is_active(crate::components::CONTAINERD);
     let delivery =
-        Delivery::Images { images: images.clone(), arch: containerd.arch, ctr: containerd.program("ctr") };
-    (!images.is_empty() && !is_unknown)
-        .then(|| Step::on(&changes.host.name, title, Action::Deliver(delivery)))
+        Delivery::Images { images, arch: containerd.arch, ctr: containerd.program("ctr"), replaced };
+    (!title.is_empty() && !is_unknown).then(|| Step::on(&changes.host.name, title, Action::Deliver(delivery)))
+}
+
+/// Other releases of the images that the host should hold. Any other pin is somebody else's.
+fn replaced_images(changes: &Changes) -> Vec<String> {
+    let wanted = &changes.wanted.images;
+    let names: BTreeSet<_> = wanted.iter().flat_map(Image::names_on_host).collect();
+    let is_replaced = |name: &&String| {
+        let Ok(name) = name.parse::<ImageName>() else { return false };
+        wanted.iter().any(|image| image.name().repository() == name.repository())
+    };
+    // containerd itself pins each name of the pause image, its digest among them.
+    let pinned = changes.facts.in_force.pinned_images.difference(&names);
+    pinned.filter(is_replaced).filter(|name| !name.contains("/pause@")).cloned().collect()
 }

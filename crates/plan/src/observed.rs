@@ -55,6 +55,7 @@ pub struct Facts {
     /// The ranges that the host reaches through no router.
     pub segments: Vec<IpNet>,
     pub listening: BTreeSet<u16>,
+    pub in_force: crate::InForce,
 
     /// Of what the survey asked about, that which the host has.
     pub commands: BTreeSet<String>,

@@ -1,6 +1,7 @@
 //! Where things lie on a host. Keys and kubeconfigs keep kubeadm's paths, which other tools expect.
 
 pub const PROGRAMS: &str = "/opt/keelson";
+pub const CNI_PROGRAMS: &str = "/opt/cni/bin";
 pub const CONFIG: &str = "/etc/keelson";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const PKI: &str = "/etc/kubernetes/pki";

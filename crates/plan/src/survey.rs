@@ -21,25 +21,34 @@ pub struct Survey {
     pub units: Vec<String>,
     /// Folders whose free space matters.
     pub disks: Vec<String>,
+    /// Where containerd keeps what it knows of running containers.
+    pub containerd_state: String,
+    /// Whom sshd's limits are asked for.
+    pub user: String,
 }
 
 pub fn survey(spec: &Spec, host: &Host) -> Survey {
     let owned = |items: &[&str]| items.iter().map(|item| item.to_string()).collect::<Vec<_>>();
+    let state = spec.containerd.config.get("state").and_then(|state| state.as_str());
     let mut survey = Survey {
         commands: owned(&PACKAGE_MANAGERS),
         packages: spec.system.packages.iter().map(ToString::to_string).collect(),
         modules: system::modules(spec, host),
-        sysctls: system::sysctls(spec, host).into_keys().collect(),
+        sysctls: system::sysctls::wanted(spec, host).into_keys().collect(),
         paths: owned(&paths::SIGNS_OF_A_CLUSTER),
         files: owned(&[paths::RECORD, paths::KEYRING, paths::HOSTS, paths::KUBELET_IDENTITY]),
         units: owned(&[components::KUBELET, components::ETCD]),
         disks: owned(&[paths::PROGRAMS, paths::CONFIG, "/var/lib/keelson"]),
+        containerd_state: state.unwrap_or("/run/containerd").into(),
+        user: host.ssh.user.as_deref().or(spec.ssh.user.as_deref()).unwrap_or("root").into(),
     };
     survey.commands.extend(system::commands(spec, host).into_iter().map(Into::into));
     survey.paths.extend([paths::etcd_log(spec), paths::RESTORING.into(), system::SYSTEMD.into()]);
     survey.files.extend(owned(&paths::RESOLVER_FILES));
     survey.disks.extend(host.has(keelson_spec::Role::Etcd).then(|| spec.etcd.data_folder.to_string()));
     survey.disks.extend(host.is_node().then(|| spec.containerd.data_folder.to_string()));
+    survey.disks.extend(host.is_node().then(|| paths::CNI_PROGRAMS.into()));
+    system::sysctls::survey(&mut survey);
     system::distribution::survey(&mut survey);
     system::firewall::survey(&mut survey);
     crate::delivery::survey(spec, host, &mut survey);

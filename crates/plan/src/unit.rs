@@ -106,6 +106,12 @@ impl Unit {
             .set("LimitNOFILE", "1048576")
     }
 
+    /// When memory runs out, every pod goes first. Even a Guaranteed one has a score of -997.
+    #[must_use]
+    pub fn vital(self) -> Self {
+        self.set("OOMScoreAdjust", "-999")
+    }
+
     /// A command that runs once at boot, and again when its files change.
     pub fn setup(name: &str, description: &str, command: &CommandLine) -> Self {
         Self { wanted_by: Some("multi-user.target"), ..Self::job(name, description, command) }
@@ -154,6 +160,12 @@ impl Unit {
     #[must_use]
     pub fn environment(mut self, name: &str, value: &str) -> Self {
         self.body.push(("Environment", quote(&format!("{name}={value}"))));
+        self
+    }
+
+    #[must_use]
+    pub fn environment_file(mut self, path: &str) -> Self {
+        self.body.push(("EnvironmentFile", path.into()));
         self
     }
 

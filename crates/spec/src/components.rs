@@ -77,6 +77,8 @@ section! {
 section! {
     pub struct Containerd {
         pub version: Option<Version>,
+        /// Whether to take upstream's static build. By default, hosts with a glibc before 2.34 do.
+        pub static_binary: Option<bool>,
         pub runc_version: Option<Version>,
         pub data_folder: HostPath = HostPath::known("/var/lib/containerd"),
         /// Merged over the `config.toml` that Keelson writes.
@@ -108,7 +110,9 @@ section! {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum ProxyMode {
+    /// nftables, or iptables on a host that is too old for that.
     #[default]
+    Auto,
     Nftables,
     Iptables,
     Ipvs,
@@ -124,7 +128,23 @@ section! {
         /// is left, which leaves it to `apply` and to upgrades.
         pub auto_renew: bool = true,
         pub authorities: Authorities,
+        /// The kind of key that signs service-account tokens, in a new cluster or after its next rotation.
+        pub service_account_key: KeyAlgorithm,
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum KeyAlgorithm {
+    /// Its tokens are RS256, the one algorithm that every identity federation accepts.
+    #[default]
+    #[serde(rename = "rsa-2048")]
+    Rsa2048,
+    #[serde(rename = "rsa-3072")]
+    Rsa3072,
+    #[serde(rename = "rsa-4096")]
+    Rsa4096,
+    #[serde(rename = "ecdsa-p256")]
+    EcdsaP256,
 }
 
 section! {

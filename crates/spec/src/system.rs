@@ -47,7 +47,7 @@ pub enum Firewall {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Selinux {
-    /// It stays in force, with HAProxy and keepalived allowed to use the API's port.
+    /// It stays in force and confines a new node's pods. HAProxy and keepalived may use the API's port.
     #[default]
     Keep,
     /// Nodes stop enforcing it, at every boot.

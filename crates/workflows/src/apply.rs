@@ -13,7 +13,9 @@ pub async fn apply(session: &mut Session) -> Result<bool> {
         ));
     }
     if !session.has_keys {
-        let keyring = session.supplies.authorities(&session.spec, (*session.keyring).clone()).await?;
+        let algorithm = session.spec.certificates.service_account_key;
+        let keyring = (*session.keyring).clone().with_service_account_key(algorithm)?;
+        let keyring = session.supplies.authorities(&session.spec, keyring).await?;
         session.use_keyring(keyring);
     }
     session.reach(Goal::Converge).await

@@ -9,6 +9,7 @@ mod fleet;
 mod passes;
 pub mod restore;
 pub mod rotate;
+pub mod rotate_tokens;
 mod session;
 mod ssh;
 pub mod status;

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use keelson_artifacts::{Image, Needs, Payload, Progress, Remote, Store};
-use keelson_plan::delivery::{CONTAINERD_ENVIRONMENT, Delivery, image_mark};
+use keelson_plan::delivery::{CONTAINERD_ENVIRONMENT, Delivery, NO_PROXY_ENVIRONMENT, image_mark};
 use keelson_plan::{Action, Observed, Plan, Script};
 use keelson_spec::{Artifacts, DownloadMode, Name, Role, Spec};
 
@@ -120,7 +120,17 @@ pub fn choose_delegate(store: &Store, spec: &Spec, observed: &Observed, connecti
 
 pub(crate) async fn deliver(run: &Run, host: &Name, delivery: &Delivery) -> Result<()> {
     let each = Parcel::all_in(delivery).into_iter().map(|parcel| Courier { run, host, parcel }.bring());
-    stream::iter(Vec::from_iter(each)).buffer_unordered(PARCELS_AT_ONCE).try_collect().await
+    stream::iter(Vec::from_iter(each)).buffer_unordered(PARCELS_AT_ONCE).try_collect::<()>().await?;
+    if let Delivery::Images { ctr, replaced, .. } = delivery
+        && !replaced.is_empty()
+    {
+        let arguments = [ctr].into_iter().chain(replaced).cloned().collect();
+        run.connections
+            .get(host)?
+            .run(&Script { name: "unpin", text: include_str!("unpin.sh"), arguments })
+            .await?;
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy)]
@@ -159,11 +169,15 @@ impl Courier<'_> {
         let tries = self.run.deliveries.settings.retries.saturating_add(1).to_string();
         // The name with the digest, if there is one, says what to pull.
         let names = image.names_on_host().into_iter().rev();
-        let arguments =
-            [ctr.into(), tries, CONTAINERD_ENVIRONMENT.into(), image_mark(image).unwrap_or_default()]
-                .into_iter()
-                .chain(names)
-                .collect();
+        let arguments = [
+            ctr.into(),
+            tries,
+            format!("{CONTAINERD_ENVIRONMENT} {NO_PROXY_ENVIRONMENT}"),
+            image_mark(image).unwrap_or_default(),
+        ]
+        .into_iter()
+        .chain(names)
+        .collect();
         self.on_host(&Script { name: "pull", text: include_str!("pull.sh"), arguments }).await
     }
 

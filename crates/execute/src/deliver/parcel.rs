@@ -43,7 +43,7 @@ impl<'a> Parcel<'a> {
         match delivery {
             Delivery::Programs(programs) => programs.iter().map(Self::Programs).collect(),
             Delivery::Downloads(downloads) => downloads.iter().map(Self::Download).collect(),
-            Delivery::Images { images, arch, ctr } => {
+            Delivery::Images { images, arch, ctr, .. } => {
                 images.iter().map(|image| Self::Image { image, arch: *arch, ctr }).collect()
             }
         }
@@ -119,10 +119,11 @@ impl<'a> Parcel<'a> {
             Self::Download(Download { owner, mode, unarchive, mark, .. }) => {
                 ("download", vec![owner.clone(), mode.clone(), unarchive.to_string(), mark.clone()])
             }
-            Self::Image { image, ctr, .. } => (
-                "image",
-                [vec![ctr.to_owned(), image_mark(image).unwrap_or_default()], image.names_on_host()].concat(),
-            ),
+            Self::Image { image, arch, ctr } => {
+                let details =
+                    vec![ctr.to_owned(), format!("linux/{arch}"), image_mark(image).unwrap_or_default()];
+                ("image", [details, image.names_on_host()].concat())
+            }
         };
         let Source { kind: from, files, curl_config, secret, tries } = source;
         let common = [from.into(), files, curl_config, secret, tries.to_string(), kind.into(), target.into()];

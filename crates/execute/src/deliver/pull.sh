@@ -1,15 +1,16 @@
 #!/bin/sh
-# CTR TRIES ENVIRONMENT_FILE MARK SOURCE [NAME]: pulls an image as containerd would, and keeps it from garbage collection.
+# CTR TRIES ENVIRONMENT_FILES MARK SOURCE [NAME]: pulls an image as containerd would, and keeps it from garbage collection.
 set -eu
 ctr=$1 tries=$2 environment=$3 mark=$4 source=$5 name=${6:-$5}
 
-# The file is systemd's, not the shell's, so its values are taken as text.
-if [ -f "$environment" ]; then
+# The files are systemd's, not the shell's, so their values are taken as text.
+for file in $environment; do
+  [ -f "$file" ] || continue
   while IFS='=' read -r key value; do
     value=${value#\"}
     export "$key=${value%\"}"
-  done <"$environment"
-fi
+  done <"$file"
+done
 pause=1
 until said=$("$ctr" -n k8s.io images pull --local --hosts-dir /etc/containerd/certs.d "$source" 2>&1 >/dev/null); do
   [ $((tries -= 1)) -gt 0 ] || { printf '%s\n' "$said" | tail -n 1 >&2 && exit 1; }

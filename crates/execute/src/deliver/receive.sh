@@ -123,10 +123,11 @@ place_download() {
   mark "$4"
 }
 
-# CTR MARK NAME...: TARGET, if it is given, keeps the archive for other hosts.
+# CTR PLATFORM MARK NAME...: TARGET, if it is given, keeps the archive for other hosts.
 place_image() {
-  ctr=$1 mark=$2 && shift 2
-  "$ctr" -n k8s.io images import --local image.tar >/dev/null
+  ctr=$1 platform=$2 mark=$3 && shift 3
+  # Otherwise it reads the manifests of every platform that the processor can run, and the archive has only one.
+  "$ctr" -n k8s.io images import --local --platform "$platform" image.tar >/dev/null
   for name; do "$ctr" -n k8s.io images label "$name" io.cri-containerd.pinned=pinned >/dev/null; done
   [ -z "$mark" ] || mark "$mark"
   [ -z "$target" ] || mv image.tar "$target" || true

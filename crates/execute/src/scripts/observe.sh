@@ -22,7 +22,8 @@ report() {
   for name in $3; do
     case $name in
     br_netfilter) sign=/proc/sys/net/bridge ;;
-    ip_vs | nf_conntrack) sign=/proc/net/$name ;;
+    ip_vs) sign=/proc/net/ip_vs ;;
+    nf_conntrack) sign=/proc/sys/net/netfilter/nf_conntrack_max ;;
     *) sign=/sys/module/$name ;;
     esac
     if [ -e $sign ] || [ -e /sys/module/$name ] || grep -qw $name /proc/filesystems || modprobe -nq $name 2>/dev/null; then
@@ -31,7 +32,7 @@ report() {
   done
   for name in $4; do
     case $name in */*) path=$name ;; *) path=$(echo $name | tr . /) ;; esac
-    ! read -r value 2>/dev/null </proc/sys/$path || echo "sysctl $name $(cat /proc/sys/$path)"
+    ! value=$(cat /proc/sys/$path) || echo "sysctl $name $value"
   done
   for path in $5; do [ ! -e $path ] || echo "path $path"; done
   for path in "$state"/pending/* "$state"/started/*; do [ ! -e $path ] || echo "mark ${path#"$state"/}"; done
@@ -58,9 +59,11 @@ report() {
   echo '[images]'
   for ctr in /opt/keelson/containerd/*/ctr; do :; done
   [ ! -S /run/containerd/containerd.sock ] || $ctr --connect-timeout 1s --timeout 5s -n k8s.io images list -q
+  echo '[in-force]' && cat
   echo '[files]' && stat -Lc '%s %a %n' $files
   echo '[contents]' && cat $files </dev/null
 } 2>/dev/null
 
-report "$@" | base64 -w0
+# The two run side by side.
+in_force "$@" | report "$@" | base64 -w0
 echo

@@ -13,6 +13,8 @@ mkdir -p $state/pending $state/launched $state/started
 staged='' durable=''
 trap 'for path in $staged; do rm -f $path.keelson; done' EXIT
 while [ $# -gt 0 ]; do
+  # It is the host's own file, and stays a link if it is one.
+  [ "$1" != /etc/hosts ] || { shift && set -- "$(readlink -m /etc/hosts)" "$@"; }
   [ -d "${1%/*}" ] || mkdir -p "${1%/*}"
   staged="$staged $1"
   if [ -e "$1.keelson" ] || [ -L "$1.keelson" ]; then rm -f "$1.keelson"; fi
@@ -22,6 +24,8 @@ while [ $# -gt 0 ]; do
     umask "$((7 - $2 / 100 % 10))$((7 - $2 / 10 % 10))$((7 - $2 % 10))"
     printf %s "$3" >"$1.keelson"
     umask 022
+    # etcd reads its keys again for each connection. Before its first start it has no user.
+    case $1 in /etc/keelson/etcd/*.key) chown etcd "$1.keelson" 2>/dev/null || true ;; esac
     durable="$durable $1.keelson"
   fi
   shift 3
@@ -40,7 +44,9 @@ for unit in $retire; do
 done
 for path in $staged; do
   # A container's /etc/hosts is a mount, which can only be written in place.
-  mv -T $path.keelson $path 2>/dev/null || { cat $path.keelson >$path && rm $path.keelson; }
+  mv -T $path.keelson $path 2>/dev/null && continue
+  cat $path.keelson >$path
+  rm $path.keelson
 done
 units_changed=$retire$enable
 case $staged in */etc/systemd/*) units_changed=yes ;; esac

@@ -20,8 +20,9 @@ pub use failure::Unreachable;
 pub use options::answer_password_prompt;
 pub use session::Session;
 
-/// sshd allows ten by default, and the first is the one that holds the connection.
-const SESSIONS_AT_ONCE: usize = 8;
+const DEFAULT_MAX_SESSIONS: usize = 10;
+/// One session holds the connection, and sshd counts another for a moment after it has ended.
+const SESSIONS_SET_ASIDE: usize = 2;
 
 /// The hosts that answered.
 #[derive(Default)]
@@ -60,7 +61,7 @@ impl Connection {
             settings,
             destination,
             folder,
-            sessions: Arc::new(Semaphore::new(SESSIONS_AT_ONCE)),
+            sessions: Arc::new(Semaphore::new(DEFAULT_MAX_SESSIONS - SESSIONS_SET_ASIDE)),
             tunnels: Mutex::default(),
         };
         let mut command = connection.ssh();
@@ -108,6 +109,12 @@ impl Connection {
     /// What OpenSSH itself has said about this connection.
     pub(crate) fn log(&self) -> String {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
+    }
+
+    /// Keeps within sshd's `MaxSessions`.
+    pub(crate) fn limit_sessions(&self, max_sessions: Option<usize>) {
+        let most = max_sessions.unwrap_or(DEFAULT_MAX_SESSIONS).max(SESSIONS_SET_ASIDE + 1);
+        self.sessions.forget_permits(DEFAULT_MAX_SESSIONS.saturating_sub(most));
     }
 
     pub async fn start(&self, script: &Script) -> Result<Session> {

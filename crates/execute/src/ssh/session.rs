@@ -116,6 +116,9 @@ impl Session {
         let (status, errors) = (self.child.wait().await?, self.errors.await?);
         match (status.code(), errors.trim()) {
             (Some(0), _) if self.has_begun => Ok(()),
+            (Some(255), errors) if errors.contains("Session open refused") => {
+                Err(anyhow!("sshd refused one more session\n  hint: set `MaxSessions 10` for this user"))
+            }
             (Some(255), _) if self._permit.is_some() => Err(anyhow!("the SSH connection was lost")),
             (_, "") => Err(anyhow!("it ended with {status}")),
             (_, errors) => Err(anyhow!("{}", errors.replace('\n', "\n  "))),

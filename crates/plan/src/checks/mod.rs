@@ -4,4 +4,5 @@ pub mod data_folders;
 pub mod identity;
 pub mod ownership;
 pub mod preflight;
+pub mod support;
 pub mod versions;

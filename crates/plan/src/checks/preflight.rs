@@ -1,9 +1,9 @@
 //! Whether the hosts are fit for the changes that they are to get.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use keelson_problem::{Problem, Problems};
-use keelson_spec::Host;
+use keelson_spec::{Host, Name};
 
 use crate::changes::Changes;
 use crate::components::{CONTAINERD, api_address, dns, system};
@@ -11,6 +11,8 @@ use crate::{Cluster, ETCD, Facts, KUBELET, Verb, delivery, network, paths};
 
 /// Well inside the hour by which certificates are backdated.
 const MOST_CLOCK_SKEW: i64 = 10 * 60;
+/// One holds the connection, one is spare, and a service may wait in the third for what arrives in the fourth.
+const FEWEST_SESSIONS: usize = 4;
 const MIB: u64 = 1 << 20;
 
 pub fn check(cluster: &Cluster, hosts: &[Changes], problems: &mut Problems) {
@@ -32,6 +34,9 @@ pub fn check(cluster: &Cluster, hosts: &[Changes], problems: &mut Problems) {
         };
         check_system(cluster, changes.host, changes.facts, &mut fail);
         system::distribution::check(cluster.spec, changes.host, changes.facts, &mut fail);
+        system::sysctls::check(cluster.spec, changes.host, changes.facts, &mut fail);
+        system::leftovers::check(cluster.spec, changes, &mut fail);
+        check_access(changes, &mut fail);
         check_room(cluster, changes, &mut fail);
         delivery::check(cluster, changes, &mut fail);
     }
@@ -66,6 +71,12 @@ fn check_system(cluster: &Cluster, host: &Host, facts: &Facts, fail: &mut impl F
         };
         fail(format!("its kernel has no module {module}"), hint);
     }
+    for module in &facts.in_force.blocked_modules {
+        fail(
+            format!("modprobe is set to skip the module {module}"),
+            "take its `install` line out of /etc/modprobe.d",
+        );
+    }
     let packages = system::missing_packages(spec, host, facts);
     if !packages.is_empty() && system::package_manager(facts).is_none() {
         fail(
@@ -79,6 +90,51 @@ fn check_system(cluster: &Cluster, host: &Host, facts: &Facts, fail: &mut impl F
         let hint = "boot it with cgroup v2, or use --set kubelet.config.failCgroupV1=false";
         fail(format!("it has cgroup v1, which Kubernetes {} refuses", spec.kubernetes.version), hint);
     }
+}
+
+fn check_access(changes: &Changes, fail: &mut impl FnMut(String, &str)) {
+    let in_force = &changes.facts.in_force;
+    let files = || changes.write.files.iter().map(|file| &file.path).chain(&changes.write.delete);
+    let programs =
+        changes.wanted.all_programs().filter(|program| !delivery::is_staged(changes.facts, program));
+    let folders: Vec<_> = programs.map(|program| program.folder()).collect();
+    for locked in &in_force.locked {
+        if files().chain(&folders).any(|path| std::path::Path::new(path).starts_with(locked)) {
+            let hint = format!("see whether it is immutable (`lsattr -d {locked}`) or on a read-only disk");
+            fail(format!("root cannot write {locked}"), &hint);
+        }
+    }
+    for folder in &in_force.noexec {
+        fail(format!("{folder} is mounted noexec, and binaries go there"), "mount it with exec");
+    }
+    let has_work = files().next().is_some() || !changes.starts.is_empty();
+    if let Some(most) = in_force.max_sessions.filter(|most| has_work && *most < FEWEST_SESSIONS) {
+        let hint = format!("set `MaxSessions {FEWEST_SESSIONS}` or more for this user");
+        fail(
+            format!("its sshd has MaxSessions {most}, which is too few for the steps that run side by side"),
+            &hint,
+        );
+    }
+}
+
+/// What is no reason to stop, but may undo Keelson's work. Hosts with the same trouble share a note.
+pub fn notes(cluster: &Cluster) -> impl Iterator<Item = Problem> {
+    let mut troubles: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (host, facts) in cluster.seen() {
+        let sysctls = system::sysctls::overridden(cluster.spec, host, facts);
+        for trouble in sysctls.into_iter().chain(system::leftovers::other_network(cluster.spec, host, facts))
+        {
+            troubles.entry(trouble).or_default().push(&host.name);
+        }
+    }
+    troubles
+        .into_iter()
+        .map(|((message, hint), hosts)| Problem::new(format!("{}: {message}", some_of(&hosts))).hint(hint))
+}
+
+pub(super) fn some_of(hosts: &[&Name]) -> String {
+    let named = Vec::from_iter(hosts.iter().take(3).map(|name| name.as_str())).join(", ");
+    if hosts.len() > 3 { format!("{named} and {} more", hosts.len() - 3) } else { named }
 }
 
 fn check_room(cluster: &Cluster, changes: &Changes, fail: &mut impl FnMut(String, &str)) {

@@ -16,6 +16,7 @@ pub fn add(cluster: &Cluster, wanted: &mut Wanted) {
 
 /// A balancer for the API servers, listening as HAProxy's `bind` line says.
 pub fn haproxy(cluster: &Cluster, unit: &str, description: &str, bind: &str) -> Service {
+    let trust = cluster.trust_in(paths::CONFIG, Authority::Cluster);
     let settings = [
         "global",
         "  maxconn 4000",
@@ -36,7 +37,7 @@ pub fn haproxy(cluster: &Cluster, unit: &str, description: &str, bind: &str) -> 
         "  option httpchk GET /readyz",
         // With anonymous requests switched off, a refusal is all that a live server says.
         "  http-check expect status 200,401",
-        &format!("  default-server check check-ssl verify required ca-file {}", paths::CLUSTER_CA),
+        &format!("  default-server check check-ssl verify required ca-file {}", trust.path),
         "  default-server inter 2s fastinter 500ms downinter 500ms rise 1 fall 2 on-marked-down shutdown-sessions",
     ]
     .map(String::from);
@@ -49,10 +50,12 @@ pub fn haproxy(cluster: &Cluster, unit: &str, description: &str, bind: &str) -> 
     let haproxy = |mode: &str| CommandLine::new("/usr/sbin/haproxy").words([mode, "-f", &config.path]);
     let unit = Unit::daemon(unit, description, &haproxy("-Ws"))
         .unit("After", SYSTEM)
+        .vital()
+        .set("RuntimeDirectory", unit.trim_end_matches(".service"))
         .set("Type", "notify")
         .set("KillMode", "mixed")
         .set("SuccessExitStatus", "143")
         .set("ExecReload", "/bin/sh -c 'kill -USR2 $MAINPID'");
-    let service = Service::new(unit, Tier::NodeSetup).reading([config, cluster.trust(Authority::Cluster)]);
+    let service = Service::new(unit, Tier::NodeSetup).reading([config, trust]);
     Service { on_change: Verb::Reload, ..service.after(&[SYSTEM]) }
 }

@@ -80,6 +80,16 @@ fn encryption_config(cluster: &Cluster) -> File {
     File::secret("/etc/kubernetes/encryption.yaml", yaml(&config))
 }
 
+/// In minutes. The API server calls itself with a certificate that only a restart renews, and which lasts one year
+/// in 1.32 and three since. Each host's name picks a time in a span of 30 days, so they do not restart together.
+fn longest_run(cluster: &Cluster, host: &Host) -> u32 {
+    const DAY: u32 = 24 * 60;
+    let days = if cluster.spec.kubernetes.version.minor < 33 { 300 } else { 1000 };
+    let hash =
+        u32::from_str_radix(&keelson_artifacts::sha256(host.name.as_bytes())[..8], 16).expect("it is hex");
+    days * DAY + hash % (30 * DAY)
+}
+
 fn api_server(cluster: &Cluster, host: &Host, facts: &Facts) -> Service {
     let (spec, settings) = (cluster.spec, &cluster.spec.kubernetes.api_server);
     let program = cluster.program("kube-apiserver", facts);
@@ -149,7 +159,9 @@ fn api_server(cluster: &Cluster, host: &Host, facts: &Facts) -> Service {
     let command = security::configure_api(spec, command, &mut files);
     let command = files.iter().fold(command, |command, (flag, file)| command.flag(flag, &file.path));
     let unit = Unit::daemon(API_SERVER, "Kubernetes API server", &command.extra(&settings.extra_args))
-        .unit("After", ETCD);
+        .unit("After", ETCD)
+        .vital()
+        .set("RuntimeMaxSec", format!("{}min", longest_run(cluster, host)));
     Service::new(unit, Tier::ControlPlane)
         .reading(files.into_iter().map(|(_, file)| file))
         .running([program])
@@ -164,8 +176,8 @@ fn controller_manager(cluster: &Cluster, facts: &Facts) -> Service {
     let flags = &spec.kubernetes.controller_manager.extra_args;
     let service = controller(cluster, facts, CONTROLLER_MANAGER, 10257, flags, |command| {
         let command = command
-            .flag("allocate-node-cidrs", true)
-            .flag("cluster-cidr", joined(spec.network.node_ranges()))
+            .flag("allocate-node-cidrs", !spec.network.node_ranges().is_empty())
+            .flag("cluster-cidr", joined(spec.network.cluster_ranges()))
             .flag("service-cluster-ip-range", joined(&spec.network.service_cidrs))
             .flag("cluster-signing-cert-file", &signer.path)
             .flag("cluster-signing-key-file", &signer_key.path)
@@ -178,7 +190,7 @@ fn controller_manager(cluster: &Cluster, facts: &Facts) -> Service {
             .flag("kube-api-burst", 200)
             .flag_if_set("cloud-provider", cloud_provider(spec))
             .flag_if_set("terminated-pod-gc-threshold", joined(security::is_cis(spec).then_some(1000)));
-        spec.network.node_ranges().iter().fold(command, |command, range| {
+        spec.network.cluster_ranges().iter().fold(command, |command, range| {
             let flag = if range.is_ipv4() { "node-cidr-mask-size-ipv4" } else { "node-cidr-mask-size-ipv6" };
             command.flag(flag, spec.network.node_prefix_in(range))
         })
@@ -219,9 +231,12 @@ fn controller(
         tls: Tls::Mutual(Authority::Cluster),
     };
     let description = format!("Kubernetes {}", short_name.replace('-', " "));
-    Service::new(Unit::daemon(unit, &description, &command).unit("After", API_SERVER), Tier::ControlPlane)
-        .reading([cluster.trust(Authority::Cluster), certificate, kubeconfig])
-        .running([program])
-        .after(&[API_SERVER])
-        .probed(probe)
+    Service::new(
+        Unit::daemon(unit, &description, &command).unit("After", API_SERVER).vital(),
+        Tier::ControlPlane,
+    )
+    .reading([cluster.trust(Authority::Cluster), certificate, kubeconfig])
+    .running([program])
+    .after(&[API_SERVER])
+    .probed(probe)
 }

@@ -7,10 +7,13 @@ use super::{ETCD, tool_link};
 use crate::cluster::https;
 use crate::step::script;
 use crate::unit::{CommandLine, Unit};
-use crate::{Cluster, Facts, File, Probe, Script, Service, Tier, Wanted, paths};
+use crate::{Cluster, Facts, File, Form, Probe, Script, Service, Tier, Wanted, paths};
 
 /// Lets a member without data start once. Without it, one that lost its disk would found an empty cluster.
 const FIRST_START: &str = "/run/keelson/etcd-first-start";
+const ACCOUNT: &str = "keelson-etcd-user.service";
+/// Where etcd has its own user, since the CIS benchmark wants all of /etc/kubernetes/pki to be root's.
+const OWN_KEYS: &str = "/etc/keelson/etcd";
 const SNAPSHOTS: &str = "Snapshots of etcd";
 
 pub fn peer_url(spec: &Spec, host: &Host) -> String {
@@ -45,8 +48,11 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let program = cluster.program("etcd", facts);
     let names = [host.name.to_string(), host.address.to_string(), "localhost".into(), "127.0.0.1".into()];
     let identity = Identity::client(Authority::Etcd, host.name.as_str()).serving(Usage::Both, names);
-    let [server, peer] = ["etcd/server", "etcd/peer"].map(|name| cluster.certificate(name, identity.clone()));
-    let trust = cluster.trust(Authority::Etcd);
+    let has_own_user = super::security::is_cis(spec);
+    let folder = if has_own_user { OWN_KEYS.into() } else { format!("{}/etcd", paths::PKI) };
+    let [server, peer] = ["server", "peer"]
+        .map(|name| cluster.credential(identity.clone(), Form::Pair).at(format!("{folder}/{name}.crt")));
+    let trust = cluster.trust_in(&folder, Authority::Etcd);
 
     let mut command = CommandLine::new(program.program("etcd"))
         .flag("name", host.member_name())
@@ -71,15 +77,35 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
             .flag("feature-gates", "InitialCorruptCheck=true")
             .flag("watch-progress-notify-interval", "5s"),
     };
-    let unit = Unit::daemon(ETCD, "etcd", &command.extra(&spec.etcd.extra_args))
+    let mut unit = Unit::daemon(ETCD, "etcd", &command.extra(&spec.etcd.extra_args));
+    let mut scripts = Vec::new();
+    if has_own_user {
+        let script = File::script("etcd-user", include_str!("../scripts/etcd-user.sh"));
+        let account = Unit::setup(ACCOUNT, "The user etcd", &CommandLine::script(&script));
+        wanted.services.push(Service::harmless(account, Tier::Host).reading([script.clone()]));
+        // A restore, or the profile's first apply, leaves files that are root's.
+        let hand_over =
+            CommandLine::new("+/bin/sh").words([script.path.as_str(), OWN_KEYS, &spec.etcd.data_folder]);
+        unit = unit.unit("After", ACCOUNT).set("User", "etcd").exec("ExecStartPre", &hand_over);
+        scripts.push(script);
+        // Other tools expect these at kubeadm's paths.
+        wanted.files.push(cluster.trust(Authority::Etcd));
+        wanted
+            .files
+            .extend(["etcd/server", "etcd/peer"].map(|name| cluster.certificate(name, identity.clone())));
+    }
+    let remove = if has_own_user { "+/bin/rm" } else { "/bin/rm" };
+    let unit = unit
         .unit("RequiresMountsFor", spec.etcd.data_folder.as_str())
+        .vital()
         .set("EnvironmentFile", format!("-{FIRST_START}"))
         .exec(
             "ExecStartPre",
             &CommandLine::new("/usr/bin/test").words(["-d", &paths::etcd_log(spec), "-o", "-f", FIRST_START]),
         )
-        .exec("ExecStartPost", &CommandLine::new("/bin/rm").words(["-f", FIRST_START]));
-    let mut service = Service::new(unit, Tier::Etcd).reading([trust, server, peer]).probed(Probe::etcd(spec));
+        .exec("ExecStartPost", &CommandLine::new(remove).words(["-f", FIRST_START]));
+    let service = Service::new(unit, Tier::Etcd).reading([trust, server, peer]).reading(scripts);
+    let mut service = service.after(&[ACCOUNT]).probed(Probe::etcd(spec));
     service.ports.push(spec.etcd.peer_port.0);
 
     let client = Identity::client(Authority::Etcd, "kube-etcd-healthcheck-client");

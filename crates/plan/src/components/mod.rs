@@ -7,6 +7,7 @@ pub mod control_plane;
 pub mod dns;
 pub mod etcd;
 mod kubelet;
+mod liveness;
 mod node_dns;
 mod proxy;
 mod registries;
@@ -19,6 +20,7 @@ use keelson_problem::Problems;
 use keelson_spec::{CloudProvider, Host, Role, Spec};
 
 pub use kubelet::node_addresses;
+pub use runtime::release as runtime_release;
 
 use crate::objects::Group;
 use crate::{Cluster, Facts, File, Wanted, addons, network};
@@ -49,6 +51,7 @@ pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
         balancer::add(cluster, &mut wanted);
     }
     renewal::add(cluster, host, &mut wanted);
+    liveness::add(&mut wanted);
     if host.is_node() {
         network::add(cluster, host, facts, &mut wanted);
         runtime::add(cluster, host, facts, &mut wanted);
@@ -56,8 +59,11 @@ pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
         node_dns::add(cluster.spec, &mut wanted);
         addons::add(cluster, &mut wanted);
         kubelet::add(cluster, host, facts, &mut wanted);
+        crate::tokens::restart_kubelet(cluster.keyring, &mut wanted);
         proxy::add(cluster, host, facts, &mut wanted);
+        system::routes::add(cluster, host, facts, &mut wanted);
     }
+    system::leftovers::hide_drop_ins(facts, &mut wanted);
     system::distribution::adapt(facts, &mut wanted);
     if security::is_cis(cluster.spec) {
         security::close_files(&mut wanted);

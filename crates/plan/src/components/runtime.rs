@@ -1,16 +1,24 @@
 //! containerd, runc and the CNI plugins.
 
-use keelson_spec::{Host, Role, Tool};
+mod release;
+
+use keelson_spec::{Host, Role, Spec, Tool};
 use serde_json::json;
 
+pub use self::release::release;
+use super::system::selinux;
 use super::{CONTAINERD, SYSTEM, registries, tool_link};
-use crate::delivery::CONTAINERD_ENVIRONMENT;
+use crate::delivery::{CONTAINERD_ENVIRONMENT, NO_PROXY_ENVIRONMENT};
 use crate::record::joined;
 use crate::unit::{CommandLine, Unit};
 use crate::wanted::{NOTICE, merge};
 use crate::{Cluster, Facts, File, Service, Tier, Wanted, paths};
 
 pub const CNI_PLUGINS: &str = "keelson-cni-plugins.service";
+pub const CONFIG: &str = "/etc/containerd/config.toml";
+const LINKS: &str = "/opt/keelson/bin";
+const RUNC: &str = "/opt/keelson/bin/runc";
+const SHIM: &str = "containerd-shim-runc-v2";
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
@@ -22,7 +30,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         "-ruT",
         "--remove-destination",
         &plugins.folder(),
-        "/opt/cni/bin",
+        paths::CNI_PROGRAMS,
     ]);
     let unit = Unit::setup(CNI_PLUGINS, "CNI plugins", &copy).exec(
         "ExecStartPre",
@@ -30,9 +38,12 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     );
     wanted.services.push(Service::harmless(unit, Tier::NodeSetup).running([plugins]));
 
-    // Containers outlive an upgrade, and must still find runc after it.
-    let runc_link = File::link(format!("{}/bin/runc", paths::PROGRAMS), runc.program("runc"));
-    let config = config(cluster, facts, &containerd, &runc_link.path);
+    // Containers outlive an upgrade, and each has stored the paths of these two.
+    let links = [
+        File::link(RUNC, runc.program("runc")),
+        File::link(format!("{LINKS}/{SHIM}"), containerd.program(SHIM)),
+    ];
+    let config = config(cluster, facts, &containerd);
     let (authorities, trust) = registries::authorities(&cluster.spec.artifacts).unzip();
     let environment = environment(cluster, trust);
     let command = CommandLine::new(containerd.program("containerd")).flag("config", &config.path);
@@ -43,10 +54,16 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         .set("Delegate", "yes")
         .set("KillMode", "process")
         .set("TasksMax", "infinity")
-        .set("OOMScoreAdjust", "-999")
-        .environment("PATH", &format!("{}:{SYSTEM_PATH}", containerd.folder()));
-    if let Some(environment) = &environment {
-        unit = unit.set("EnvironmentFile", &environment.path);
+        .vital()
+        .environment("PATH", &format!("{LINKS}:{SYSTEM_PATH}"));
+    let bypass = hosts_bypass(cluster.spec);
+    for file in environment.iter().chain(&bypass) {
+        unit = unit.environment_file(&file.path);
+    }
+    wanted.files.extend(bypass);
+    if selinux::confines_pods(cluster.spec, facts) {
+        let programs = [containerd.program("containerd"), containerd.program(SHIM), runc.program("runc")];
+        unit = unit.exec("ExecStartPre", &selinux::label_as_runtime(programs));
     }
     if !facts.has_cgroup_v2 {
         let script = File::script("regroup", include_str!("../scripts/regroup.sh"));
@@ -57,7 +74,8 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     wanted.files.extend(registries::hosts_files(&cluster.spec.artifacts));
     add_images_and_tools(cluster, host, facts, wanted);
     let service = Service::new(unit, Tier::NodeSetup)
-        .reading([config, runc_link])
+        .reading([config])
+        .reading(links)
         .reading(environment)
         .reading(authorities);
     wanted.services.push(service.running([containerd, runc]).after(&[SYSTEM]));
@@ -87,12 +105,12 @@ fn add_images_and_tools(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &
     }
 }
 
-fn config(cluster: &Cluster, facts: &Facts, containerd: &keelson_artifacts::File, runc: &str) -> File {
+fn config(cluster: &Cluster, facts: &Facts, containerd: &keelson_artifacts::File) -> File {
     let settings = &cluster.spec.containerd;
     let pause = cluster.catalogue.image("pause").reference;
     let runtimes = json!({"runtimes": {"runc": {
         "runtime_type": "io.containerd.runc.v2",
-        "options": {"BinaryName": runc, "SystemdCgroup": true},
+        "options": {"BinaryName": RUNC, "SystemdCgroup": true},
     }}});
     let logins = registries::logins(&cluster.spec.artifacts);
     let has_logins = !logins.is_empty();
@@ -105,7 +123,7 @@ fn config(cluster: &Cluster, facts: &Facts, containerd: &keelson_artifacts::File
             "sandbox_image": pause,
             "restrict_oom_score_adj": facts.is_confined,
             "containerd": runtimes,
-            "cni": {"bin_dir": "/opt/cni/bin"},
+            "cni": {"bin_dir": paths::CNI_PROGRAMS},
             "registry": registry,
         }}}),
         _ => json!({"version": 3, "root": settings.data_folder, "plugins": {
@@ -113,29 +131,51 @@ fn config(cluster: &Cluster, facts: &Facts, containerd: &keelson_artifacts::File
             "io.containerd.cri.v1.runtime": {"restrict_oom_score_adj": facts.is_confined, "containerd": runtimes},
         }}),
     };
+    if selinux::confines_pods(cluster.spec, facts) {
+        let is_old = containerd.version.major == 1;
+        let plugin = if is_old { "io.containerd.grpc.v1.cri" } else { "io.containerd.cri.v1.runtime" };
+        config["plugins"][plugin]["enable_selinux"] = true.into();
+    }
     merge(&mut config, &settings.config);
     let text = toml::to_string(&config).unwrap_or_else(|error| format!("cannot be TOML: {error}"));
-    let (path, text) = ("/etc/containerd/config.toml", format!("{NOTICE}{text}"));
+    let (path, text) = (CONFIG, format!("{NOTICE}{text}"));
     if has_logins { File::secret(path, text) } else { File::text(path, text) }
+}
+
+fn bypass(spec: &Spec) -> impl Iterator<Item = String> {
+    let own = ["localhost".into(), "127.0.0.1".into(), ".svc".into(), format!(".{}", spec.dns.domain)];
+    let ranges = spec.network.pod_cidrs.iter().chain(&spec.network.service_cidrs).map(ToString::to_string);
+    own.into_iter().chain(ranges).chain(spec.proxy.no_proxy.iter().map(ToString::to_string))
+}
+
+fn assignment((name, value): (&str, &str)) -> String {
+    format!("{name}=\"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 /// Names ranges and no hosts, so that adding a host restarts nothing.
 fn environment(cluster: &Cluster, trust: Option<(&str, String)>) -> Option<File> {
-    let (spec, proxy) = (cluster.spec, &cluster.spec.proxy);
+    let proxy = &cluster.spec.proxy;
     if proxy.http.is_none() && proxy.https.is_none() && trust.is_none() {
         return None;
     }
-    let own = ["localhost".into(), "127.0.0.1".into(), ".svc".into(), format!(".{}", spec.dns.domain)];
-    let ranges = spec.network.pod_cidrs.iter().chain(&spec.network.service_cidrs).map(ToString::to_string);
-    let bypass = joined(own.into_iter().chain(ranges).chain(proxy.no_proxy.iter().map(ToString::to_string)));
+    let bypass = joined(bypass(cluster.spec));
     let proxies = [("HTTP_PROXY", &proxy.http), ("HTTPS_PROXY", &proxy.https)];
     let variables = proxies.into_iter().filter_map(|(name, url)| Some((name, url.as_ref()?.expose())));
-    let line = |(name, value): (&str, &str)| {
-        format!("{name}=\"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\""))
-    };
     let trust = trust.as_ref().map(|(name, folders)| (*name, folders.as_str()));
-    let text: String = variables.chain([("NO_PROXY", bypass.as_str())]).chain(trust).map(line).collect();
+    let text: String =
+        variables.chain([("NO_PROXY", bypass.as_str())]).chain(trust).map(assignment).collect();
     let has_login = proxies.iter().any(|(_, url)| url.as_ref().is_some_and(|url| url.has_login()));
     let path = CONTAINERD_ENVIRONMENT;
     Some(if has_login { File::secret(path, text) } else { File::text(path, text) })
+}
+
+/// A registry on one of the cluster's hosts is reached directly. containerd learns of a new host at its next start.
+fn hosts_bypass(spec: &Spec) -> Option<File> {
+    spec.proxy.http.as_ref().or(spec.proxy.https.as_ref())?;
+    let hosts = spec
+        .hosts
+        .iter()
+        .flat_map(|host| host.addresses().map(|address| address.to_string()).chain([host.name.to_string()]));
+    let hosts: std::collections::BTreeSet<_> = hosts.chain(super::api_address::names(spec)).collect();
+    Some(File::text(NO_PROXY_ENVIRONMENT, assignment(("NO_PROXY", &joined(bypass(spec).chain(hosts))))))
 }

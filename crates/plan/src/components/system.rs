@@ -2,10 +2,14 @@
 
 pub mod distribution;
 pub mod firewall;
+pub mod leftovers;
+pub mod routes;
+pub mod selinux;
+pub mod sysctls;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use keelson_spec::{Host, ProxyMode, Selinux, Spec, Swap};
+use keelson_spec::{Host, ProxyMode, Role, Selinux, Spec, Swap};
 
 use super::SYSTEM;
 use crate::step::script;
@@ -25,14 +29,14 @@ pub fn commands(spec: &Spec, host: &Host) -> BTreeSet<&'static str> {
     if host.is_node() {
         commands.insert("iptables");
         commands.extend(match spec.kube_proxy.mode {
-            ProxyMode::Nftables => Some("nft"),
+            ProxyMode::Auto | ProxyMode::Nftables => Some("nft"),
             ProxyMode::Ipvs => Some("ipset"),
             ProxyMode::Iptables | ProxyMode::None => None,
         });
         commands.extend(super::api_address::commands(spec, host));
         commands.extend(network::commands(spec));
     }
-    commands.extend(super::renewal::runs_on(spec, host).then_some("openssl"));
+    commands.extend((host.has(Role::ControlPlane) || host.has(Role::Etcd)).then_some("openssl"));
     commands.extend(crate::delivery::commands(spec, host));
     commands
 }
@@ -42,9 +46,9 @@ pub fn modules(spec: &Spec, host: &Host) -> Vec<String> {
     if host.is_node() {
         modules.extend(["overlay", "br_netfilter"]);
         modules.extend(network::modules(spec));
-        if spec.kube_proxy.mode == ProxyMode::Ipvs {
-            modules.extend(["ip_vs", "nf_conntrack"]);
-        }
+        // kube-proxy sizes the table before it adds the first rule that would load it.
+        modules.extend((spec.kube_proxy.mode != ProxyMode::None).then_some("nf_conntrack"));
+        modules.extend((spec.kube_proxy.mode == ProxyMode::Ipvs).then_some("ip_vs"));
     }
     modules
         .into_iter()
@@ -53,22 +57,13 @@ pub fn modules(spec: &Spec, host: &Host) -> Vec<String> {
         .collect()
 }
 
-pub fn sysctls(spec: &Spec, host: &Host) -> BTreeMap<String, String> {
-    let families =
-        spec.network.pod_cidrs.iter().filter(|_| host.is_node()).flat_map(|range| match range.is_ipv4() {
-            true => ["net.ipv4.ip_forward", "net.bridge.bridge-nf-call-iptables"],
-            false => ["net.ipv6.conf.all.forwarding", "net.bridge.bridge-nf-call-ip6tables"],
-        });
-    let users = spec.system.sysctls.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-    families.map(|name| (name.to_owned(), "1".to_owned())).chain(users).collect()
-}
-
 pub fn missing_packages(spec: &Spec, host: &Host, facts: &Facts) -> BTreeSet<String> {
     let commands = commands(spec, host).into_iter().filter(|command| !facts.commands.contains(*command));
     let for_commands = commands.map(|command| if command == "nft" { "nftables" } else { command });
     let users =
         spec.system.packages.iter().map(|name| name.as_str()).filter(|name| !facts.packages.contains(*name));
-    for_commands.chain(users).map(Into::into).collect()
+    let policy = selinux::missing_package(spec, facts).filter(|_| host.is_node());
+    for_commands.chain(users).chain(policy).map(Into::into).collect()
 }
 
 pub fn package_manager(facts: &Facts) -> Option<&'static str> {
@@ -91,23 +86,20 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let spec = cluster.spec;
     wanted.files.extend(hosts_file(spec, host, facts));
     firewall::add(cluster, host, facts, wanted);
-    let (modules, sysctls) = (modules(spec, host), sysctls(spec, host));
+    let (modules, sysctls) = (modules(spec, host), sysctls::wanted(spec, host));
     if modules.is_empty() && sysctls.is_empty() {
         return;
     }
     let disables_swap = host.is_node() && spec.system.swap == Swap::Disable;
     let script = File::script("system", include_str!("../scripts/system.sh"));
-    let settings = sysctls.iter().map(|(name, value)| format!("{name} = {value}"));
-    let settings = File::lines("/etc/sysctl.d/99-keelson.conf", settings);
+    let settings = sysctls::file(&sysctls, facts);
     let swap = if disables_swap { "disable" } else { "keep" };
     let selinux = if spec.system.selinux == Selinux::Permissive { "permissive" } else { "keep" };
-    let command = CommandLine::script(&script).words([&settings.path, swap, selinux]).words(modules);
+    let command = CommandLine::script(&script).words([&settings.path, swap, selinux]).words(&modules);
     let unit = Unit::setup(SYSTEM, "Kernel settings for Kubernetes", &command).unit("After", "swap.target");
-    let differs = |name: &String, value: &str| {
-        facts.sysctls.get(name).is_some_and(|live| !live.split_whitespace().eq(value.split_whitespace()))
-    };
-    let drift = (sysctls.iter().find(|(name, value)| differs(name, value)))
-        .map(|(name, value)| format!("{name} is no longer {value}"))
+    let unloaded = modules.iter().find(|module| facts.in_force.unloaded_modules.contains(*module));
+    let drift = (unloaded.map(|module| format!("the module {module} is not loaded")))
+        .or(sysctls::drift(&sysctls, facts))
         .or((disables_swap && facts.has_swap).then(|| "swap is on".into()));
     let service = Service::harmless(unit, Tier::Host).reading([script, settings]);
     wanted.services.push(Service { drift, ..service.reading(distribution::network_exceptions(host, facts)) });

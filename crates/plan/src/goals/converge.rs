@@ -25,6 +25,7 @@ pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
     let objects = Objects::new(cluster).map_err(Refusal::Input)?;
     let (hosts, standings) = hosts_to_change(cluster, &mut plan).map_err(Refusal::Hosts)?;
     report_the_rest(cluster, &mut plan);
+    plan.notes.extend(preflight::notes(cluster).chain(crate::checks::support::planned(cluster)));
 
     let keys = spread_keys(cluster, &mut plan);
     let staged = delivery::stage(cluster, &hosts, &mut plan);

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 
 use super::patch::{config_map, daemon_set, json_text, variable};
 use super::release::Release;
+use crate::Cluster;
+use crate::components::system::selinux;
 
 pub const MANIFEST: &str = "manifest-flannel";
 
@@ -16,9 +18,13 @@ pub const OLD_DAEMON_SETS: [&str; 4] = [
     "/apis/apps/v1/namespaces/kube-system/daemonsets/kube-flannel-ds-arm64",
 ];
 
-pub fn release(spec: &Spec) -> Release {
+pub fn release(cluster: &Cluster) -> Release {
+    let spec = cluster.spec;
     let mut config = json!({"net-conf.json": json_text(&net_config(spec))});
     let mut pod = json!({"containers": [container(spec)]});
+    if cluster.seen().any(|(host, facts)| host.is_node() && selinux::confines_pods(spec, facts)) {
+        pod["securityContext"] = selinux::unconfined();
+    }
     if spec.network.second_range().is_some() {
         // In the usual folder, its file could become the pods' main network.
         let folder = json!({"path": "/etc/cni/flannel.d", "type": "DirectoryOrCreate"});

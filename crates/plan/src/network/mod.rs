@@ -41,7 +41,7 @@ fn has_own_flannel(spec: &Spec) -> bool {
 /// What Keelson makes of each of [`manifests_needed`].
 pub fn releases(cluster: &Cluster) -> Vec<Release> {
     let release = |manifest| match manifest {
-        flannel::MANIFEST => flannel::release(cluster.spec),
+        flannel::MANIFEST => flannel::release(cluster),
         multus::MANIFEST => multus::release(cluster),
         _ => calico::release(cluster),
     };

@@ -9,10 +9,19 @@ shift 4
 case $manager in
 apt-get)
   export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
-  # A fresh server often holds the lock for its own updates, and often has no package lists.
-  install() { apt-get -qq -o DPkg::Lock::Timeout=300 install --no-remove --no-install-recommends "$@" </dev/null; }
-  install "$@" 2>/dev/null || { apt-get -qq update || true; install "$@"; }
+  # A fresh server often holds a lock for its own updates, and apt can wait for only one of its three.
+  deadline=$(($(date +%s) + 600))
+  patiently() {
+    until said=$(apt-get -qq "$@" 2>&1 </dev/null); do
+      case $said in *'Could not get lock'*) [ "$(date +%s)" -ge $deadline ] || { sleep 2 && continue; } ;; esac
+      printf '%s\n' "$said" >&2
+      return 1
+    done
+  }
+  # It often has no package lists either.
+  set -- install --no-remove --no-install-recommends "$@"
+  patiently "$@" 2>/dev/null || { patiently update || true; patiently "$@"; }
   ;;
-zypper) zypper --non-interactive --quiet install --no-recommends "$@" </dev/null ;;
+zypper) ZYPP_LOCK_TIMEOUT=600 zypper --non-interactive --quiet install --no-recommends "$@" </dev/null ;;
 *) "$manager" -qy install "$@" </dev/null ;;
 esac

@@ -38,7 +38,7 @@ case $units in *kubelet*)
   # A kube-vip that is killed keeps the address, and two hosts would answer for it.
   [ ! -f /etc/keelson/virtual-ip ] || ip address flush to "$(cat /etc/keelson/virtual-ip)"
   for family in 4 6; do
-    for protocol in 75 80 bird; do ip -$family route flush proto $protocol 2>/dev/null || true; done
+    for protocol in 75 76 80 bird; do ip -$family route flush proto $protocol 2>/dev/null || true; done
     for table in keelson calico; do nft delete table "ip${family#4}" $table 2>/dev/null || true; done
   done
   ;;

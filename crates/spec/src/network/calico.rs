@@ -160,7 +160,7 @@ impl Spec {
 
     pub fn calico_dataplane(&self) -> Dataplane {
         self.network.calico.dataplane.unwrap_or(match self.kube_proxy.mode {
-            ProxyMode::Nftables => Dataplane::Nftables,
+            ProxyMode::Auto | ProxyMode::Nftables => Dataplane::Nftables,
             _ => Dataplane::Iptables,
         })
     }

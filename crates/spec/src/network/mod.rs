@@ -24,7 +24,7 @@ section! {
         /// One range, or one of each IP family with the main one first.
         pub pod_cidrs: Vec<Cidr> = vec![Cidr::known("10.233.64.0/18")],
         pub service_cidrs: Vec<Cidr> = vec![Cidr::known("10.233.0.0/18")],
-        /// The size of each node's share of the IPv4 pod range.
+        /// The size of each node's share of the IPv4 pod range. Calico and Weave take no shares.
         pub node_prefix: u8 = 24,
         pub node_prefix6: u8 = 120,
         /// The pods' MTU. By default, that of each cluster address's interface less the tunnel's header.
@@ -48,9 +48,16 @@ impl Network {
         self.multus.flannel_cidr.as_ref().filter(|_| self.multus.enabled && self.plugin == Plugin::Calico)
     }
 
-    /// The ranges that are shared out to the nodes. Calico ignores those shares and Flannel depends on them.
-    pub fn node_ranges(&self) -> &[Cidr] {
+    /// The ranges that the controller manager knows as the cluster's.
+    pub fn cluster_ranges(&self) -> &[Cidr] {
         self.second_range().map_or(&self.pod_cidrs, std::slice::from_ref)
+    }
+
+    /// The ranges that are shared out to the nodes. Calico and Weave hand out addresses in their own way.
+    pub fn node_ranges(&self) -> &[Cidr] {
+        let has_own_ipam =
+            matches!(self.plugin, Plugin::Calico | Plugin::Weave) && self.second_range().is_none();
+        if has_own_ipam { &[] } else { self.cluster_ranges() }
     }
 
     /// Calico is what enforces network policy.

@@ -47,7 +47,7 @@ pub(super) fn check(spec: &Spec, checks: &mut Checks) {
             let hint = format!("use a prefix from /{shortest} to /{longest}");
             checks.fail("network.serviceCidrs", format!("the service range {services} is too {size}"), hint);
         }
-        if network.second_range().is_none() {
+        if network.node_ranges().contains(pods) {
             check_room(spec, pods, "network.podCidrs", checks);
         }
     }

@@ -213,7 +213,7 @@ fn versions_move_one_minor_at_a_time_after_a_snapshot() {
         vec![("a.io/v1beta1 things".into(), 34), ("a.io/v1beta1 others".into(), 37)];
     let plan = world.planned();
     assert_eq!(
-        plan.notes.iter().map(|note| note.message.as_str()).collect::<Vec<_>>(),
+        Vec::from_iter(plan.notes.iter().map(|note| &*note.message).filter(|note| note.contains("a.io"))),
         ["clients still call a.io/v1beta1 things, which Kubernetes 1.34 removes"]
     );
     let position = |start: &str| plan.steps.iter().position(|step| step.title.starts_with(start)).unwrap();

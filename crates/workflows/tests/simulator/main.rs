@@ -2,6 +2,7 @@
 
 mod fleet;
 mod guards;
+mod hosts;
 mod plans;
 mod settings;
 mod soak;

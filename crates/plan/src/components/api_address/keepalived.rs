@@ -8,7 +8,7 @@ use keelson_spec::Host;
 use super::interface;
 use crate::components::balancer::haproxy;
 use crate::unit::{CommandLine, Unit};
-use crate::{Cluster, Facts, File, Service, Tier, Verb, Wanted, paths};
+use crate::{Cluster, Facts, File, Form, Service, Tier, Verb, Wanted, paths};
 
 const KEEPALIVED: &str = "keelson-keepalived.service";
 const FRONT: &str = "keelson-front.service";
@@ -33,11 +33,15 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, address: IpAddr, wante
         wanted.services.push(Service { tier: Tier::ControlPlane, ..front });
     }
     let script = File::script("api-health", include_str!("../../scripts/api-health.sh"));
+    // SELinux keeps keepalived from /etc/kubernetes, and from asking systemd whether the balancer runs.
+    let identity = Identity::client(Authority::Cluster, "keelson:api-health");
     let certificate =
-        cluster.certificate("api-health", Identity::client(Authority::Cluster, "keelson:api-health"));
+        cluster.credential(identity, Form::Pair).at(format!("{}/api-health.crt", paths::CONFIG));
+    let trust = cluster.trust_in(paths::CONFIG, Authority::Cluster);
     let (url, key) = (format!("{}/readyz", cluster.local_api()), certificate.key_path().unwrap_or_default());
-    let check = ["/bin/sh", &script.path, &url, paths::CLUSTER_CA, &certificate.path, &key];
-    let check: Vec<_> = check.into_iter().chain(has_front(cluster.spec).then_some(FRONT)).collect();
+    let check = ["/bin/sh", &script.path, &url, &trust.path, &certificate.path, &key];
+    let check: Vec<_> =
+        check.into_iter().chain(has_front(cluster.spec).then_some("/run/keelson-front")).collect();
     let interface = interface(api.keepalived.interface.as_deref(), host, facts, address);
     let config = config(cluster, host, address, interface, &check.join(" "));
 
@@ -50,10 +54,11 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, address: IpAddr, wante
     let own = ipnet::IpNet::from(address).to_string();
     let release = CommandLine::new("-ip").words(["address", "delete", &own, "dev", interface]);
     let unit = Unit::daemon(KEEPALIVED, "Virtual IP of the Kubernetes API", &command)
+        .vital()
         .set("ExecReload", "/bin/sh -c 'kill -HUP $MAINPID'")
         .set("KillMode", "mixed")
         .exec("ExecStopPost", &release);
-    let files = [config, script, certificate, cluster.trust(Authority::Cluster)];
+    let files = [config, script, certificate, trust];
     let service = Service::new(unit, Tier::ControlPlane).reading(files);
     wanted.services.push(Service { on_change: Verb::Reload, ..service });
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::interface;
 use crate::components::access;
+use crate::components::system::selinux;
 use crate::network::patch::variable;
 use crate::objects::{Group, digest, object};
 use crate::record::joined;
@@ -41,7 +42,7 @@ pub fn add(cluster: &Cluster, wanted: &mut Wanted) {
 pub fn static_pod(cluster: &Cluster, host: &Host, facts: &Facts) -> File {
     let env: Vec<_> =
         settings(cluster, host, facts).iter().map(|(name, value)| variable(name, value)).collect();
-    let body = json!({
+    let mut body = json!({
         // It reads the authorities only as it starts.
         "metadata": {"annotations": {"keelson/trust": digest(&cluster.keyring.trusted(Authority::Cluster))}},
         "spec": {
@@ -58,6 +59,9 @@ pub fn static_pod(cluster: &Cluster, host: &Host, facts: &Facts) -> File {
             "volumes": [{"name": "home", "hostPath": {"path": FOLDER}}],
         },
     });
+    if selinux::confines_pods(cluster.spec, facts) {
+        body["spec"]["securityContext"] = selinux::unconfined();
+    }
     let pod = object("v1", "Pod", "kube-vip", Some("kube-system"), body);
     match cluster.spec.api.kube_vip.bgp.peers.iter().any(|peer| peer.password.is_some()) {
         true => File::secret(MANIFEST, yaml(&pod)),

@@ -6,6 +6,8 @@ use keelson_pki::Authority;
 use keelson_spec::{Host, ProxyMode};
 use serde_json::json;
 
+use super::system::distribution::proxy_mode;
+use super::system::routes::nft_family;
 use super::{API_SERVER, BALANCER, KUBE_PROXY, SYSTEM, kubelet};
 use crate::record::joined;
 use crate::unit::{CommandLine, Unit};
@@ -17,6 +19,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     if settings.mode == ProxyMode::None {
         return;
     }
+    let mode = proxy_mode(spec, facts);
     let program = cluster.program("kube-proxy", facts);
     // The kubelet keeps this certificate fresh, which nothing would do for one of kube-proxy's own.
     let identity = kubelet::identity(cluster, host);
@@ -27,7 +30,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         "clientConnection": {"kubeconfig": kubeconfig.path},
         "clusterCIDR": joined(&spec.network.pod_cidrs),
         "hostnameOverride": host.name,
-        "mode": settings.mode,
+        "mode": mode,
     });
     if !spec.kubernetes.feature_gates.is_empty() {
         config["featureGates"] = json!(spec.kubernetes.feature_gates);
@@ -41,8 +44,15 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let metrics_port = port("metricsBindAddress", 10249);
     let config = File::yaml("/etc/kubernetes/kube-proxy.yaml", &config);
     let command = CommandLine::new(program.program("kube-proxy")).flag("config", &config.path).extra(&flags);
-    let unit = Unit::daemon(KUBE_PROXY, "Kubernetes network proxy", &command)
+    let mut unit = Unit::daemon(KUBE_PROXY, "Kubernetes network proxy", &command)
         .unit("After", format!("{SYSTEM} {BALANCER}"));
+    if mode == ProxyMode::Nftables {
+        // It passes its probe before it has written a rule.
+        let wait = r#"until nft list tables | grep -qx "table $0 kube-proxy"; do kill -0 $MAINPID || break; sleep 0.2; done"#;
+        let family = nft_family(&spec.network.pod_cidrs[spec.network.pod_cidrs.len() - 1]);
+        let wait = CommandLine::new("-/usr/bin/timeout").words(["10", "/bin/sh", "-c", wait, family]);
+        unit = unit.exec("ExecStartPost", &wait);
+    }
     let mut service = Service::new(unit, Tier::Node)
         .reading([config, kubeconfig, identity, cluster.trust(Authority::Cluster)])
         .running([program])

@@ -1,6 +1,6 @@
 //! What a distribution or an earlier owner has put on a host, and a cluster has to live with.
 
-use keelson_spec::{Host, ProxyMode, Spec};
+use keelson_spec::{Dataplane, Host, ProxyMode, Spec, Version};
 
 use crate::components::CONTAINERD;
 use crate::{Facts, File, KUBELET, Survey, Wanted, paths};
@@ -13,6 +13,7 @@ const KERNEL: &str = "kernel.osrelease";
 
 /// kube-proxy refuses nftables on an older one.
 const OLDEST_NFTABLES_KERNEL: (u32, u32) = (5, 13);
+const OLDEST_NFT: Version = Version::new(1, 0, 1);
 
 const POD_INTERFACES: [&str; 9] = [
     "cni0",
@@ -92,19 +93,32 @@ pub fn check(spec: &Spec, host: &Host, facts: &Facts, fail: &mut impl FnMut(Stri
             ),
         );
     }
-    if spec.kube_proxy.mode == ProxyMode::Nftables
-        && let Some(release) = facts.sysctls.get(KERNEL)
-        && kernel_version(release).is_some_and(|version| version < OLDEST_NFTABLES_KERNEL)
-    {
-        let (major, minor) = OLDEST_NFTABLES_KERNEL;
-        let cause = format!("its kernel is {release}, and kube-proxy needs {major}.{minor} for nftables");
-        fail(cause, "use --set kubeProxy.mode=iptables");
+    let asks_for_nftables = spec.kube_proxy.mode == ProxyMode::Nftables
+        || (spec.network.runs_calico() && spec.network.calico.dataplane == Some(Dataplane::Nftables));
+    if let Some(cause) = too_old_for_nftables(facts).filter(|_| asks_for_nftables) {
+        fail(cause, "leave `kubeProxy.mode` and Calico's data plane unset, and this host uses iptables");
     }
 }
 
-fn kernel_version(release: &str) -> Option<(u32, u32)> {
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse);
-    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+fn too_old_for_nftables(facts: &Facts) -> Option<String> {
+    let (major, minor) = OLDEST_NFTABLES_KERNEL;
+    let kernel =
+        facts.sysctls.get(KERNEL).filter(|release| crate::is_before(release, OLDEST_NFTABLES_KERNEL));
+    let nft = facts.in_force.nft_version.filter(|version| *version < OLDEST_NFT);
+    (kernel
+        .map(|release| format!("its kernel is {release}, and kube-proxy needs {major}.{minor} for nftables")))
+    .or(nft.map(|version| format!("its nft is {version}, and kube-proxy needs {OLDEST_NFT} for nftables")))
+}
+
+/// A system with an old C library has an old nft, also where that is yet to be installed.
+pub fn proxy_mode(spec: &Spec, facts: &Facts) -> ProxyMode {
+    match spec.kube_proxy.mode {
+        ProxyMode::Auto if facts.in_force.has_old_libc || too_old_for_nftables(facts).is_some() => {
+            ProxyMode::Iptables
+        }
+        ProxyMode::Auto => ProxyMode::Nftables,
+        stated => stated,
+    }
 }
 
 #[cfg(test)]
@@ -171,8 +185,15 @@ mod tests {
             [("5.13.0", false), ("6.1-rc2", false), ("5.4.0-1", true), ("4.18.0.el8", true)]
         {
             facts.sysctls.insert(KERNEL.into(), release.into());
+            spec.kube_proxy.mode = ProxyMode::Auto;
+            assert_eq!(causes(&spec, 0, &facts), "");
+            assert_eq!(proxy_mode(&spec, &facts) == ProxyMode::Iptables, is_refused, "{release}");
+            spec.kube_proxy.mode = ProxyMode::Nftables;
             assert_eq!(causes(&spec, 0, &facts).contains("needs 5.13"), is_refused, "{release}");
         }
+        facts.sysctls.clear();
+        facts.in_force.nft_version = Some(Version::new(0, 9, 8));
+        assert!(causes(&spec, 0, &facts).contains("its nft is 0.9.8"));
         spec.kube_proxy.mode = ProxyMode::Iptables;
         assert_eq!(causes(&spec, 0, &facts), "");
     }

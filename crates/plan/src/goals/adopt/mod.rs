@@ -190,7 +190,8 @@ fn steps<'a>(
     let mut edits = Vec::from_iter(prepared);
     for host in cluster.spec.nodes() {
         let node = observed.api.as_ref().and_then(|api| api.nodes.get(host.name.as_str()));
-        if node.is_some_and(|node| nodes::pod_ranges(node).is_empty()) {
+        if node.is_some_and(|node| nodes::pod_ranges(node).is_empty()) && !cluster.pod_ranges(host).is_empty()
+        {
             let title =
                 format!("note its pod range {} in the Node", crate::record::joined(cluster.pod_ranges(host)));
             let step = Step::on(&host.name, title, Action::EditNode(NodeEdit::new(cluster, host)));

@@ -11,6 +11,7 @@ pub use resources::{node_annotations, node_labels};
 
 use super::flannel;
 use super::release::Release;
+use crate::components::system::distribution::proxy_mode;
 use crate::components::tool_link;
 use crate::objects::{self, object};
 use crate::{Cluster, Facts, Wanted};
@@ -36,9 +37,9 @@ pub fn release(cluster: &Cluster) -> Release {
         additions.extend(spec.calico_pools().map(|pool| resources::pool(&pool)));
         additions.push(resources::ipam(spec));
         additions.extend(resources::bgp(spec));
-        additions.extend(spec.nodes().filter_map(|host| node_felix(cluster, host)));
         patches::calico(spec)
     };
+    additions.extend(spec.nodes().filter_map(|host| node_settings(cluster, host)));
     Release { name: GROUP, manifest: manifest(spec), patches, additions, replaces: Vec::new() }
 }
 
@@ -64,6 +65,27 @@ pub fn watched_paths(cluster: &Cluster) -> impl Iterator<Item = String> {
 
 fn node_felix_path(host: &Host) -> String {
     objects::path(&resources::node_felix(host, ""))
+}
+
+/// Felix follows kube-proxy to iptables on a host that is too old for nftables.
+fn node_settings(cluster: &Cluster, host: &Host) -> Option<Value> {
+    let spec = cluster.spec;
+    let own = node_felix(cluster, host).filter(|_| spec.network.plugin == Plugin::Calico);
+    let live = || cluster.api()?.objects.get(&node_felix_path(host));
+    let has_iptables = match cluster.facts(host) {
+        Some(facts) => proxy_mode(spec, facts) == ProxyMode::Iptables,
+        None => live().is_some_and(|live| live["spec"]["nftablesMode"] == "Disabled"),
+    };
+    if spec.kube_proxy.mode != ProxyMode::Auto || !has_iptables {
+        return own;
+    }
+    let mut settings = own.unwrap_or_else(|| {
+        let mut bare = resources::node_felix(host, "");
+        bare["spec"] = json!({});
+        bare
+    });
+    settings["spec"]["nftablesMode"] = "Disabled".into();
+    Some(settings)
 }
 
 /// A host that did not answer keeps the interface that it had.
