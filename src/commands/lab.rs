@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 use keelson_artifacts::{Catalogue, Store};
 use keelson_lab::needs::{self, Setting};
-use keelson_lab::{Artifacts, Cache, Lab, Topology, Variables};
+use keelson_lab::{Artifacts, Cache, Lab, Os, Topology, Variables};
 use keelson_problem::Problem;
 use keelson_spec::{Arch, Draft, Spec};
 
@@ -63,6 +63,9 @@ struct Up {
     /// How many workers. With none, the control planes run pods
     #[arg(long, default_value_t = 0, value_name = "N", conflicts_with = "inventory")]
     workers: u8,
+    /// What the hosts run: debian-11, debian-12, debian-13 or debian-14
+    #[arg(long, default_value_t, value_name = "SYSTEM")]
+    os: Os,
     /// Only boot the hosts
     #[arg(long)]
     bare: bool,
@@ -112,12 +115,12 @@ fn up(lab: &Lab, mut options: Up) -> Result<()> {
         options.input.set.insert(0, assignment(&("ssh.user".into(), user.into())));
     }
     let cache = Cache::open(|what| say!("Preparing {what}, once for all labs"))?;
-    let artifacts = cache.artifacts();
+    let artifacts = cache.artifacts(options.os);
     let Design { spec, topology, cluster_file, input } = match options.input.inventory.is_empty() {
         true => standard(lab, &options, &artifacts)?,
         false => rehearsal(lab, options.input, &artifacts)?,
     };
-    let image = cache.image()?;
+    let image = cache.image(options.os)?;
     cache.fill(&artifacts, spec.kubernetes.version)?;
 
     let started = Instant::now();
@@ -209,6 +212,9 @@ fn provide_programs(lab: &Lab, spec: &Spec, artifacts: &Artifacts, input: &Input
     let arch = if cfg!(target_arch = "aarch64") { Arch::Arm64 } else { Arch::Amd64 };
     let mut fetch = Command::new(std::env::current_exe()?);
     fetch.args(["artifacts", "fetch", "--set", &format!("hosts.*.arch={arch}")]);
+    if spec.containerd.static_binary.is_none() && !artifacts.os.has_old_libc() {
+        fetch.args(["--set", "containerd.staticBinary=false"]);
+    }
     run_to_end(fetch.envs(variables(input)?.into_iter().filter(|(_, value)| !value.is_empty())))?;
     let kubectl = crate::block_on(async {
         let (store, mut catalogue) = (Store::open(spec, None)?, Catalogue::new(spec)?);

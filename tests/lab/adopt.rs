@@ -11,7 +11,6 @@ const KEEP_FLAG: [&str; 2] = ["--set", "kubernetes.apiServer.extraArgs.event-ttl
 const BREAK_PROXY: [&str; 2] = ["--set", "kubeProxy.extraArgs.vmodule=nonsense"];
 
 #[test]
-#[ignore = "long: takes about two minutes on two cores"]
 fn one_kubeadm_host_is_adopted_once_nothing_would_be_lost() {
     let Some(mut cluster) = Foreign::build("kubeadm", &["--control-planes", "1"], &["cp1=10.77.0.11=cew"])
     else {

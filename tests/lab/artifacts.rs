@@ -145,7 +145,7 @@ impl Site<'_> {
         self.servers.requests();
     }
 
-    /// As upstream's is. Its other architecture stays behind in the registry.
+    /// As upstream's is. Its other architectures stay behind in the registry, also one that the host could run.
     fn make_pause_an_index(&self) {
         let media = "application/vnd.oci.image.manifest.v1+json";
         let manifests = format!("http://{OPEN}/v2/{PAUSE}/manifests");
@@ -153,7 +153,7 @@ impl Site<'_> {
             "skopeo --insecure-policy copy -q --preserve-digests --src-tls-verify=false --dest-tls-verify=false \
              docker://{OPEN}/k8s/library/busybox:lab docker://{OPEN}/{PAUSE}:other"
         ));
-        let entries = [("other", "arm64"), ("3.10.1", "amd64")].map(|(tag, arch)| {
+        let entries = [("other", "arm64"), ("other", "386"), ("3.10.1", "amd64")].map(|(tag, arch)| {
             let manifest = self.shell(&format!("curl -sSf -H 'Accept: {media}' {manifests}/{tag}"));
             let (digest, platform) = (
                 format!("sha256:{}", sha256(manifest.as_bytes())),

@@ -99,6 +99,7 @@ impl Cluster {
 }
 
 #[test]
+#[ignore = "needs KEELSON_TEST_IMAGES, and upstream's manifests in ../shared"]
 fn flannel_over_vxlan() {
     let Some(mut cluster) = Cluster::boot("flannel-vxlan") else { return };
     cluster.network(json!({"plugin": "flannel", "flannel": {"vni": 7, "port": 8500}}));
@@ -116,6 +117,7 @@ fn flannel_over_vxlan() {
 }
 
 #[test]
+#[ignore = "needs KEELSON_TEST_IMAGES, and upstream's manifests in ../shared"]
 fn flannel_over_plain_routes_in_both_families() {
     let Some(mut cluster) = Cluster::boot("flannel-host-gw") else { return };
     cluster.network(json!({"plugin": "flannel", "flannel": {"backend": "host-gw"}}));
@@ -125,6 +127,7 @@ fn flannel_over_plain_routes_in_both_families() {
 }
 
 #[test]
+#[ignore = "needs KEELSON_TEST_IMAGES, and upstream's manifests in ../shared"]
 fn calico_over_vxlan_in_both_families_enforces_policy() {
     let Some(mut cluster) = Cluster::boot("calico-vxlan") else { return };
     cluster.network(json!({"plugin": "calico"}));
@@ -144,6 +147,7 @@ fn calico_over_vxlan_in_both_families_enforces_policy() {
 }
 
 #[test]
+#[ignore = "needs KEELSON_TEST_IMAGES, and upstream's manifests in ../shared"]
 fn calico_over_bgp_with_a_route_reflector() {
     let Some(mut cluster) = Cluster::boot("calico-bgp") else { return };
     let calico = json!({"vxlanMode": "Never", "bgp": {"asNumber": 65100}});
@@ -158,6 +162,7 @@ fn calico_over_bgp_with_a_route_reflector() {
 }
 
 #[test]
+#[ignore = "needs KEELSON_TEST_IMAGES, and upstream's manifests in ../shared"]
 fn canal_enforces_policy_over_flannel() {
     let Some(mut cluster) = Cluster::boot("canal") else { return };
     cluster.network(json!({"plugin": "canal"}));
@@ -167,6 +172,7 @@ fn canal_enforces_policy_over_flannel() {
 }
 
 #[test]
+#[ignore = "needs KEELSON_TEST_IMAGES, and upstream's manifests in ../shared"]
 fn multus_joins_a_pod_to_calico_and_flannel_and_kube_vip_holds_the_address() {
     let Some(mut cluster) = Cluster::boot("multus") else { return };
     let multus = json!({"enabled": true, "flannelCidr": "10.20.0.0/16"});

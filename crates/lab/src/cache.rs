@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use keelson_spec::Version;
 use ring::digest::{SHA256, digest};
 
-use crate::system::{Lock, create_folder, create_private_folder, read, remove_folder, run, unshared};
+use crate::os::Os;
+use crate::system::{Lock, create_folder, create_private_folder, read, remove_folder, run, unshared, write};
 
 const FOLDER: &str = "/var/cache/keelson/lab";
 
@@ -15,16 +16,8 @@ const BUILD_ROOT: &str = include_str!("shell/build-root.sh");
 const BUILD_BINARIES: &str =
     concat!(include_str!("shell/images.sh"), include_str!("shell/build-binaries.sh"));
 const BUILD_BUSYBOX: &str = concat!(include_str!("shell/images.sh"), include_str!("shell/build-busybox.sh"));
+const BUILD_VARIANT: &str = include_str!("shell/build-variant.sh");
 const BUILD_KUBERNETES: &str = include_str!("shell/build-kubernetes.sh");
-
-/// The spec's fields and the versions that conda-forge and Debian have, in build-binaries.sh's order.
-pub(crate) const PACKAGED_VERSIONS: [(&str, &str); 5] = [
-    ("etcd.version", "3.5.16"),
-    ("containerd.version", "1.7.24"),
-    ("containerd.runcVersion", "1.1.5"),
-    ("network.cniPluginsVersion", "1.3.0"),
-    ("dns.version", "1.8.4"),
-];
 
 /// The Kubernetes releases that labs take from conda-forge. The last is the default.
 const PACKAGED_KUBERNETES: [Version; 3] =
@@ -36,6 +29,7 @@ pub struct Artifacts {
     /// Whether it holds conda-forge's and Debian's builds. If not, it holds only busybox, and the
     /// rest is upstream's, which has to be fetched outside the lab's network.
     pub is_packaged: bool,
+    pub os: Os,
 }
 
 impl Artifacts {
@@ -69,28 +63,43 @@ impl Cache {
         Ok(Self { folder: FOLDER.into(), announce })
     }
 
-    pub fn image(&self) -> Result<PathBuf> {
-        self.build(&Recipe { name: "image", script: BUILD_ROOT, arguments: &[] }, "the hosts' image")
+    pub fn image(&self, os: Os) -> Result<PathBuf> {
+        if os == Os::Debian11 {
+            self.image(Os::Debian12)?;
+        }
+        self.build(&Recipe::image(os, &self.folder), &format!("the hosts' image of {os}"))
     }
 
     /// Where the artifacts are, or will be once `fill` has run.
-    pub fn artifacts(&self) -> Artifacts {
+    pub fn artifacts(&self, os: Os) -> Artifacts {
         let packaged = Recipe::artifacts(true).folder(&self.folder);
         let can_build =
             || cfg!(target_arch = "x86_64") && run(Command::new("micromamba").arg("--version")).is_ok();
         let is_packaged = packaged.exists() || can_build();
-        Artifacts { folder: Recipe::artifacts(is_packaged).folder(&self.folder), is_packaged }
+        let recipe = Recipe::variant(os, &self.folder).filter(|_| is_packaged);
+        Artifacts {
+            folder: recipe.unwrap_or(Recipe::artifacts(is_packaged)).folder(&self.folder),
+            is_packaged,
+            os,
+        }
     }
 
-    /// Builds the artifacts, with the default Kubernetes release and this one.
+    /// Builds the artifacts, with the default Kubernetes release and this one. The image must be there.
     pub fn fill(&self, artifacts: &Artifacts, kubernetes: Version) -> Result<()> {
         let folder =
             self.build(&Recipe::artifacts(artifacts.is_packaged), "the lab's programs and images")?;
-        if artifacts.is_packaged {
-            self.add_kubernetes(&folder, kubernetes)?;
-            self.add_kubernetes(&folder, Artifacts::DEFAULT_KUBERNETES)?;
+        if !artifacts.is_packaged {
+            return Ok(());
         }
-        Ok(())
+        self.add_kubernetes(&folder, kubernetes)?;
+        self.add_kubernetes(&folder, Artifacts::DEFAULT_KUBERNETES)?;
+        let Some(recipe) = Recipe::variant(artifacts.os, &self.folder) else { return Ok(()) };
+        let variant = self.build(&recipe, &format!("the programs for {}", artifacts.os))?;
+        // It shares the Kubernetes releases, of which there may be a new one. A later line wins.
+        let _lock = Lock::take(&self.folder)?;
+        write(&variant.join("sums"), read(&folder.join("SHA256SUMS"))? + &read(&variant.join("own-sums"))?)?;
+        std::fs::rename(variant.join("sums"), variant.join("SHA256SUMS"))
+            .with_context(|| format!("cannot list the checksums in {}", variant.display()))
     }
 
     fn add_kubernetes(&self, folder: &Path, version: Version) -> Result<()> {
@@ -103,7 +112,7 @@ impl Cache {
             return Ok(());
         }
         let what = format!("Kubernetes {version} from conda-forge");
-        self.run_script(&lock, BUILD_KUBERNETES, &[&version.to_string()], folder, &what)
+        self.run_script(&lock, BUILD_KUBERNETES, &[version.to_string()], folder, &what)
     }
 
     /// Builds beside the final folder and renames, so that a folder which exists is whole.
@@ -117,7 +126,7 @@ impl Cache {
             let partial = folder.with_file_name("partial");
             remove_folder(&partial)?;
             create_folder(&partial)?;
-            self.run_script(&lock, recipe.script, recipe.arguments, &partial, what)?;
+            self.run_script(&lock, recipe.script, &recipe.arguments, &partial, what)?;
             std::fs::rename(&partial, &folder)
                 .with_context(|| format!("cannot create {}", folder.display()))?;
         }
@@ -128,7 +137,7 @@ impl Cache {
         &self,
         lock: &Lock,
         script: &str,
-        arguments: &[&str],
+        arguments: &[String],
         folder: &Path,
         what: &str,
     ) -> Result<()> {
@@ -143,20 +152,38 @@ impl Cache {
 struct Recipe {
     name: &'static str,
     script: &'static str,
-    arguments: &'static [&'static str],
+    arguments: Vec<String>,
 }
 
 impl Recipe {
-    fn artifacts(is_packaged: bool) -> Self {
-        const VERSIONS: [&str; 5] = {
-            let [etcd, containerd, runc, cni, dns] = PACKAGED_VERSIONS;
-            [etcd.1, containerd.1, runc.1, cni.1, dns.1]
+    fn image(os: Os, cache: &Path) -> Self {
+        let is_v1 = !Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
+        let extra = match os {
+            Os::Debian11 => Self::image(Os::Debian12, cache).folder(cache).display().to_string(),
+            // Its own systemd does not boot on cgroup v1.
+            Os::Debian14 if is_v1 => Os::Debian13.suite().into(),
+            _ => String::new(),
         };
+        Self { name: "image", script: BUILD_ROOT, arguments: vec![os.suite().into(), extra] }
+    }
+
+    fn artifacts(is_packaged: bool) -> Self {
         if is_packaged {
-            Self { name: "artifacts", script: BUILD_BINARIES, arguments: &VERSIONS }
+            Self { name: "artifacts", script: BUILD_BINARIES, arguments: versions(Os::default()) }
         } else {
-            Self { name: "busybox", script: BUILD_BUSYBOX, arguments: &[] }
+            Self { name: "busybox", script: BUILD_BUSYBOX, arguments: Vec::new() }
         }
+    }
+
+    /// The packaged artifacts as a system needs them that cannot take them as they are, or that has newer ones.
+    fn variant(os: Os, cache: &Path) -> Option<Self> {
+        let folders = [Self::artifacts(true), Self::image(os, cache)].map(|recipe| recipe.folder(cache));
+        let arguments = folders.iter().map(|folder| folder.display().to_string()).chain([os.suite().into()]);
+        matches!(os, Os::Debian11 | Os::Debian14).then(|| Self {
+            name: "variant",
+            script: BUILD_VARIANT,
+            arguments: arguments.chain(versions(os)).collect(),
+        })
     }
 
     /// Named for all that goes into it, so that another release of Keelson builds its own.
@@ -164,6 +191,10 @@ impl Recipe {
         let fingerprint = digest(&SHA256, format!("{}{:?}", self.script, self.arguments).as_bytes());
         cache.join(format!("{}-{}", self.name, hex::encode(&fingerprint.as_ref()[..6])))
     }
+}
+
+fn versions(os: Os) -> Vec<String> {
+    os.packaged_versions().map(|(_, version)| version.into()).into()
 }
 
 #[cfg(test)]
@@ -183,7 +214,7 @@ mod tests {
         let script = "echo run >>../runs; echo half >>made
             [ $(wc -l <../runs) != 1 ] || { echo cut short >&2; kill -9 $$; }
             sleep 0.1; echo whole >>made";
-        let recipe = Recipe { name: "test", script, arguments: &[] };
+        let recipe = Recipe { name: "test", script, arguments: Vec::new() };
         let failure = cache.build(&recipe, "it").unwrap_err();
         assert_eq!(format!("{failure:#}"), "cannot prepare it: cut short");
         for_all(&[(); 4], |()| {

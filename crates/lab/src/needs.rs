@@ -3,7 +3,7 @@
 use keelson_spec::Spec;
 use serde_json::{Value, json};
 
-use crate::cache::{Artifacts, PACKAGED_VERSIONS};
+use crate::cache::Artifacts;
 use crate::lab::Lab;
 use crate::topology::{Topology, own_ssh_host};
 
@@ -29,8 +29,12 @@ pub fn settings(lab: &Lab, artifacts: &Artifacts) -> Vec<Setting> {
         // The lab has no build of crictl.
         ("artifacts.tools", json!([])),
     ];
-    let versions =
-        PACKAGED_VERSIONS.iter().filter(|_| artifacts.is_packaged).map(|(path, v)| (*path, json!(v)));
+    let versions = artifacts
+        .os
+        .packaged_versions()
+        .into_iter()
+        .filter(|_| artifacts.is_packaged)
+        .map(|(path, v)| (path, json!(v)));
     fixed.into_iter().chain(versions).map(|(path, value)| (path.to_owned(), value)).collect()
 }
 

@@ -62,5 +62,7 @@ mkdir run/lab/machine
 pivot_root . run/lab/machine
 umount --lazy /run/lab/machine
 mount --make-rshared /
+# Debian 13's systemd boots on cgroup v1 only if it is told to.
 exec env -i container=keelson-lab \
-  setpriv --bounding-set -sys_time,-sys_module,-sys_rawio,-mac_admin,-mac_override /sbin/init
+  setpriv --bounding-set -sys_time,-sys_module,-sys_rawio,-mac_admin,-mac_override \
+  /sbin/init SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1

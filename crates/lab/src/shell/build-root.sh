@@ -1,14 +1,46 @@
 #!/bin/sh
 # Builds, in the current folder, the Debian root file system that all lab hosts share.
+# Arguments: the suite, and then for bullseye the folder of bookworm's image, or for forky the suite to take systemd from.
 set -eu
+suite=$1 other=$2
+set -- "$suite" root
+
+if [ "$suite" = forky ]; then
+  mirror=http://deb.debian.org/debian
+  # shellcheck disable=SC2016 # mmdebstrap runs the hook
+  set -- --include='sudo-rs rust-coreutils' --customize-hook='mkdir "$1/packages" &&
+    APT_CONFIG=$MMDEBSTRAP_APT_CONFIG env -C "$1/packages" apt-get -qq download containerd runc etcd-server etcd-client' \
+    "$@" $mirror
+  if [ -n "$other" ]; then
+    printf 'Package: src:systemd\nPin: release n=%s\nPin-Priority: 1001\n' "$other" >systemd.pref
+    set -- --setup-hook='copy-in systemd.pref /etc/apt/preferences.d' "$@" "deb $mirror $other main"
+  fi
+fi
 
 mmdebstrap --quiet --variant=minbase \
   --dpkgopt='path-exclude=/usr/share/man/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
   --include='systemd systemd-sysv dbus openssh-server sudo procps kmod ca-certificates libseccomp2' \
   --include='iproute2 nftables iptables ipset conntrack ethtool haproxy keepalived' \
   --include='openssl curl socat iputils-ping zstd' \
-  bookworm root
+  "$@"
 cd root
+
+case $suite in
+bullseye)
+  # A newer C library beside its own, for the packaged etcd, containerd and runc. Its loader has a cache of its own,
+  # under a name of the same length.
+  mkdir opt/libc
+  for library in libc.so.6 libresolv.so.2 libseccomp.so.2; do cp -L "$other/root/lib/$(uname -m)-linux-gnu/$library" opt/libc; done
+  sed 's|/etc/ld\.so\.cache|/opt/libc/.cache|' "$other/root/lib/$(uname -m)-linux-gnu"/ld-linux*.so.? >opt/libc/loader-for-lab.so
+  chmod 755 opt/libc/loader-for-lab.so
+  chroot . ldconfig -X -C /opt/libc/.cache /opt/libc
+  ;;
+forky)
+  mv packages ..
+  # As on a new Ubuntu, these come first.
+  for program in usr/lib/cargo/bin/coreutils/* usr/lib/cargo/bin/sudo; do ln -s "/$program" usr/local/bin/; done
+  ;;
+esac
 
 # Each host gets an identity of its own at its first boot.
 rm -f etc/ssh/ssh_host_* etc/machine-id var/lib/dbus/machine-id etc/resolv.conf
