@@ -67,6 +67,17 @@ impl Model {
         })
     }
 
+    /// A listing with no nodes would hide that they are looked for in the wrong place.
+    pub(crate) fn require_nodes(&self) -> Result<(), Problem> {
+        if self.settings.nodes.is_dir() {
+            return Ok(());
+        }
+        let message =
+            format!("the model has no nodes, since {} is not a directory", self.settings.nodes.display());
+        let hint = format!("name the directory of the nodes with `nodes_uri` in {CONFIG_FILE}");
+        Err(Problem::new(message).at(whole(&self.settings.base)).hint(hint))
+    }
+
     pub(crate) fn node_entities(&self) -> impl Iterator<Item = &Arc<Entity>> {
         self.nodes.values().map(|file| file.entity(&self.settings.syntax))
     }
@@ -83,6 +94,9 @@ impl Model {
         match matching.as_slice() {
             [only] => Ok(Arc::clone(only)),
             [] => {
+                if all.is_empty() {
+                    self.require_nodes()?;
+                }
                 let host_names: Vec<_> = all.iter().map(|node| host_name(node)).collect();
                 let known = all.iter().map(|node| &*node.name).chain(host_names.iter().map(String::as_str));
                 Err(Problem::new(format!("the model has no node `{name}`")).suggest(name, known))

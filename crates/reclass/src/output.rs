@@ -55,6 +55,7 @@ impl Model {
 
     /// Writes nothing unless every node resolves. To keep memory flat, nodes are resolved twice and not kept.
     pub fn write_inventory(&self, out: &mut dyn Write) -> Result<(), Error> {
+        self.require_nodes().map_err(Problems::from)?;
         let files: Vec<_> = self.nodes.values().collect();
         let check = |node| self.resolve(&self.assemble(node)).err();
         let failures: Vec<_> =

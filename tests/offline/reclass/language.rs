@@ -210,3 +210,12 @@ fn explain_gives_each_line_and_follows_references() {
     assert_eq!(sources, expected);
     assert_says(&model.run(&["explain", "n", "p:id"]).refused(), &["did you mean `p:ip`?"]);
 }
+
+#[test]
+fn a_model_with_no_nodes_directory_says_where_to_name_it() {
+    let model = Model::of(&[("classes/a.yml", "parameters: {a: 1}")]);
+    for words in [&["inventory", "--list"][..], &["inventory", "--host", "n"], &["validate"]] {
+        let refusal = model.run(words).refused();
+        assert!(refusal.contains("`nodes_uri`"), "{words:?} gave {refusal}");
+    }
+}

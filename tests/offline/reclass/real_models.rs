@@ -42,10 +42,9 @@ fn every_cluster_converts_once_its_version_range_and_retired_parts_are_dealt_wit
     for (name, cluster) in october.chain(january) {
         let Some(model) = shared(name) else { return };
         let mut args = vec!["convert", "-i", model.to_str().unwrap(), "--cluster", cluster];
-        let causes = ["is not supported", "192.168.0.0/16", "--ignore kubernetes:common:addons:dashboard"];
+        let causes = ["is not supported", "192.168.0.0/16"];
         assert_says(&keelson(&args).refused(), &causes);
         args.extend(["--set", "kubernetes.version=1.34.3", "--set", "network.podCidrs=[10.71.0.0/16]"]);
-        args.extend(["--ignore", "kubernetes:common:addons:dashboard"]);
         if cluster.ends_with("virtlet") {
             args.extend(["--ignore", "kubernetes:common:addons:virtlet"]);
         }

@@ -9,7 +9,7 @@ pub enum Rule {
     Inert,
     /// Accepted only at the value that MCP ships.
     Default(&'static str),
-    /// Its job is done another way, with nothing lost: `(part, successor)`.
+    /// Its job is done another way, with no data lost: `(part, successor)`.
     Replaced(&'static str, &'static str),
     /// Refused, with advice.
     Refused(&'static str),
@@ -56,7 +56,7 @@ pub const RULES: &[(&str, Rule)] = &[
     ("kubernetes:common:addons:helm", Replaced("Tiller", "Helm 3, which needs no server")),
     (
         "kubernetes:common:addons:dashboard",
-        Refused("the Dashboard is retired, and Headlamp is its successor"),
+        Replaced("the retired Dashboard", "Headlamp, if you declare its chart"),
     ),
     ("kubernetes:common:addons:virtlet", Succeeded("kubevirt", "Virtlet's machines")),
     ("kubernetes:common:addons:heapster_influxdb", Succeeded("metrics-server", "the metrics in InfluxDB")),

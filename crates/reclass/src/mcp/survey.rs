@@ -200,6 +200,9 @@ impl Model {
     }
 
     fn choose(&self, nodes: &[Surveyed], wanted: Option<&str>) -> Result<String, Problem> {
+        if nodes.is_empty() {
+            self.require_nodes()?;
+        }
         let members = || nodes.iter().filter(|node| node.runs_kubernetes);
         let mut names: BTreeSet<_> = members().map(Surveyed::cluster).collect();
         if names.is_empty() {
