@@ -76,7 +76,8 @@ fn calicos_conflicts_are_refused() {
         (&["network.calico.addressDetection=eth0"], "is not one of Calico's ways"),
         (&["network.calico.dataplane=nftables", "kubeProxy.mode=ipvs"], "needs kube-proxy to use nftables"),
         (&["network.calico.typha={enabled: true, replicas: 5}"], "choose from 1 to 4"),
-        (&["network.calico.version=3.1.3"], "older than 3.30.0"),
+        (&["network.calico.version=3.1.3"], "older than 3.29.0"),
+        (&["kubeProxy.mode=none"], "no Service would work"),
         (&["hosts.w1.network.mtu=1400"], "takes no MTU for a single host"),
     ]);
 }
@@ -177,6 +178,13 @@ fn calico_by_default_uses_vxlan_from_the_cluster_address_and_no_bgp() {
     let felix = rendering.specs("calico", "FelixConfiguration");
     assert_eq!(felix["node.w2.example.com"], json!({"mtuIfacePattern": "^eth0$"}));
     assert_eq!(rendering.objects("calico", "BGPConfiguration").len(), 0);
+}
+
+#[test]
+fn calico_takes_a_stated_interface_pattern_and_an_older_release() {
+    let rendering = Rendering::of(&["network.calico.felix.mtuIfacePattern=^bond"]);
+    assert_eq!(rendering.specs("calico", "FelixConfiguration")["node.w1"]["mtuIfacePattern"], "^bond");
+    with_settings(&["validate"], &["network.calico.version=3.29.7"]).ok();
 }
 
 #[test]

@@ -77,7 +77,8 @@ impl<'a> Changes<'a> {
             write.delete = facts.managed.difference(&kept).cloned().collect();
             let units =
                 write.delete.iter().filter_map(|path| path.strip_prefix(paths::UNITS)?.strip_prefix('/'));
-            write.retire = units.map(Into::into).collect();
+            // A drop-in is no unit.
+            write.retire = units.filter(|name| !name.contains('/')).map(Into::into).collect();
             edits.extend(write.delete.iter().map(|path| Edit::new(EditKind::Delete, path)));
         } else {
             wanted.tools.clear();

@@ -64,7 +64,7 @@ fn downloads(cluster: &Cluster, host: &Host, arch: Arch) -> Vec<Download> {
     let settings = &cluster.spec.artifacts;
     let download = |entry: &keelson_spec::Download| {
         let file = cluster.catalogue.download(entry, arch)?;
-        let (path, unarchive) = (entry.path(&settings.release_dir), entry.unarchive);
+        let (path, unarchive) = (entry.path(&settings.release_dir, arch), entry.unarchive);
         let owner = entry.owner.as_deref().unwrap_or("root").to_owned();
         let mode = entry.mode.as_deref().unwrap_or_default().to_owned();
         let mark = mark(&entry.name, &format!("{:?}", (&file.sha256, &path, &owner, &mode, unarchive)));
@@ -105,7 +105,9 @@ pub(crate) fn commands(spec: &Spec, host: &Host) -> Vec<&'static str> {
 pub(crate) fn survey(spec: &Spec, host: &Host, survey: &mut Survey) {
     let settings = &spec.artifacts;
     let own = settings.downloads.iter().filter(|entry| entry.url.is_some() && entry.is_for(host));
-    survey.paths.extend(own.map(|entry| entry.path(&settings.release_dir)));
+    survey.paths.extend(
+        own.flat_map(|entry| [Arch::Amd64, Arch::Arm64].map(|arch| entry.path(&settings.release_dir, arch))),
+    );
     survey.commands.push("zstd".into());
     survey.commands.extend((settings.mode != DownloadMode::Operator).then(|| "curl".into()));
 }

@@ -51,6 +51,7 @@ pub fn survey(spec: &Spec, host: &Host) -> Survey {
     system::sysctls::survey(&mut survey);
     system::distribution::survey(&mut survey);
     system::firewall::survey(&mut survey);
+    components::clock::survey(spec, &mut survey);
     crate::delivery::survey(spec, host, &mut survey);
     crate::network::survey(spec, &mut survey);
     survey

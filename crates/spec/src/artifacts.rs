@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::names::*;
 pub use self::registry::*;
 use crate::checks::Checks;
-use crate::{Host, HostPath, Name, Port, Role, Secret, Spec, Text, Version, WebAddress, Word, section};
+use crate::{Arch, Host, HostPath, Name, Port, Role, Secret, Spec, Text, Version, WebAddress, Word, section};
 
 section! {
     pub struct Artifacts {
@@ -138,7 +138,7 @@ pub struct Download {
     pub image: Option<ImageName>,
     /// The file's checksum or the image's digest. Without one, the first download's is recorded.
     pub sha256: Option<Checksums>,
-    /// By default, the address's last part.
+    /// By default, the address's last part. May hold `{arch}`.
     pub dest: Option<Text>,
     /// Also unpacks a tar archive into the folder of `dest`.
     #[serde(default)]
@@ -160,11 +160,11 @@ impl Download {
     }
 
     /// Where the file goes on a host.
-    pub fn path(&self, release_dir: &str) -> String {
+    pub fn path(&self, release_dir: &str, arch: Arch) -> String {
         let url = self.url.as_ref().map_or("", WebAddress::expose);
         let named = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next());
-        match self.dest.as_deref().or(named).unwrap_or_default() {
-            dest if dest.starts_with('/') => dest.to_owned(),
+        match self.dest.as_deref().or(named).unwrap_or_default().replace("{arch}", &arch.to_string()) {
+            dest if dest.starts_with('/') => dest,
             dest => format!("{}/{dest}", release_dir.trim_end_matches('/')),
         }
     }
@@ -230,7 +230,7 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
 fn download_fault(download: &Download, artifacts: &Artifacts) -> Option<(&'static str, &'static str)> {
     let Download { url, image, dest, unarchive, owner, mode, .. } = download;
     let is_octal = |mode: &Word| u32::from_str_radix(mode, 8).is_ok_and(|bits| bits <= 0o7777);
-    let path = download.path(&artifacts.release_dir);
+    let path = download.path(&artifacts.release_dir, Arch::default());
     if url.is_some() == image.is_some() {
         Some(("needs either `url` or `image`", "give exactly one of them"))
     } else if download.name.contains('/') {

@@ -95,6 +95,8 @@ section! {
         /// Merged over the KubeletConfiguration that Keelson writes.
         pub config: Overrides,
         pub extra_args: Flags,
+        /// If any are listed, the kubelet talks only to these, its own host, the pods and the API.
+        pub allowed_addresses: Vec<crate::AllowedAddress>,
     }
 }
 

@@ -1,13 +1,13 @@
 //! CoreDNS, and the caches in front of it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::Checks;
-use crate::{Name, Port, Spec, Text, Version, Word, section};
+use crate::{HostsEntry, Name, Overrides, Port, Spec, Text, Version, Word, section};
 
 section! {
     /// CoreDNS.
@@ -25,6 +25,20 @@ section! {
         pub nodes_per_replica: Option<u32>,
         /// Resolvers for names outside the cluster. By default, each node's own.
         pub upstreams: Vec<IpAddr>,
+        /// Options of CoreDNS's `forward` to those, such as `{policy: sequential}`.
+        pub forward_options: BTreeMap<Word, Text>,
+        /// Options of its `kubernetes` plugin, one to an item.
+        pub kubernetes_options: Vec<Text>,
+        /// A domain in which Services have their external addresses, by `k8s_external`.
+        pub external_zone: Option<Word>,
+        /// Names that it answers by itself.
+        pub hosts: Vec<HostsEntry>,
+        /// More lines for the main block of its Corefile.
+        pub extra_config: String,
+        /// Merged over its container's `resources`.
+        pub resources: Overrides,
+        /// Domains that pods search, after the cluster's and before their node's.
+        pub search_domains: Vec<Word>,
         /// Domains with resolvers of their own.
         pub zones: Vec<Zone>,
         pub node_local: NodeLocalDns,
@@ -39,6 +53,9 @@ pub struct Zone {
     pub servers: Vec<Text>,
     /// By default, 30.
     pub cache_seconds: Option<u32>,
+    /// Rules of CoreDNS's `rewrite`, one to an item.
+    #[serde(default)]
+    pub rewrites: Vec<Text>,
 }
 
 section! {
@@ -48,6 +65,8 @@ section! {
         pub address: IpAddr = IpAddr::from([169, 254, 25, 10]),
         pub health_port: Port = Port(9254),
         pub metrics_port: Port = Port(9253),
+        /// More lines for the block of its Corefile that serves names outside the cluster.
+        pub extra_config: String,
     }
 }
 
@@ -73,6 +92,7 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
     if dns.nodes_per_replica == Some(0) {
         checks.fail("dns.nodesPerReplica", "`dns.nodesPerReplica` cannot be 0", "try 16");
     }
+    check_corefile(dns, checks);
     let local = &dns.node_local;
     if !dns.enabled && (local.enabled || dns.secondary_address.is_some() || !dns.zones.is_empty()) {
         let message = "zones, a second server and the nodes' caches all need CoreDNS, which is off";
@@ -104,5 +124,48 @@ pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
             let message = format!("the DNS server {server} is not an address");
             checks.fail(&field, message, "write it as 192.0.2.53 or 192.0.2.53:5353");
         }
+    }
+}
+
+/// A stray brace would end Keelson's block, and a second use of one of its plugins stops CoreDNS.
+fn check_corefile(dns: &Dns, checks: &mut Checks) {
+    let options = dns.forward_options.values().map(|text| ("dns.forwardOptions", text.as_str()));
+    let options =
+        options.chain(dns.kubernetes_options.iter().map(|text| ("dns.kubernetesOptions", text.as_str())));
+    let rewrites = dns.zones.iter().flat_map(|zone| &zone.rewrites).map(|text| ("dns.zones", text.as_str()));
+    let blocks = [
+        ("dns.extraConfig", &*dns.extra_config),
+        ("dns.nodeLocal.extraConfig", &*dns.node_local.extra_config),
+    ];
+    for (field, text) in options.chain(rewrites).chain(blocks) {
+        let mut depth = Some(0_u32);
+        for line in text.lines().filter_map(|line| line.split('#').next()) {
+            let first = line.split_whitespace().next().unwrap_or_default();
+            let is_taken = ["errors", "health", "kubernetes", "prometheus", "cache", "loop"].contains(&first)
+                || (first == "hosts" && !dns.hosts.is_empty());
+            if depth == Some(0) && is_taken && field.ends_with("extraConfig") {
+                checks.fail(
+                    field,
+                    format!("the Corefile has the plugin `{first}` already"),
+                    "remove it here",
+                );
+            }
+            depth = line.split_whitespace().fold(depth, |depth, word| match word {
+                "{" => Some(depth? + 1),
+                "}" => depth?.checked_sub(1),
+                _ => depth,
+            });
+        }
+        if depth != Some(0) {
+            checks.fail(
+                field,
+                format!("the braces in `{field}` do not match"),
+                "close each block that it opens, and no other",
+            );
+        }
+    }
+    for (index, entry) in dns.hosts.iter().enumerate().filter(|(_, entry)| entry.names.is_empty()) {
+        let message = format!("the DNS entry for {} has no names", entry.address);
+        checks.fail(&format!("dns.hosts.{index}"), message, "add a name, or delete the entry");
     }
 }

@@ -21,6 +21,8 @@ section! {
         pub packages: Vec<Word>,
         /// Lines for every host's /etc/hosts.
         pub hosts_entries: Vec<HostsEntry>,
+        /// Starts each host's time service, and installs chrony where there is none.
+        pub time_sync: bool,
     }
 }
 
@@ -67,6 +69,8 @@ section! {
         pub http: Option<WebAddress>,
         pub https: Option<WebAddress>,
         pub no_proxy: Vec<Text>,
+        /// Whether the package manager goes through it too.
+        pub packages: bool = true,
     }
 }
 

@@ -49,7 +49,7 @@ for path in $staged; do
   rm $path.keelson
 done
 units_changed=$retire$enable
-case $staged in */etc/systemd/*) units_changed=yes ;; esac
+case $staged$delete in */etc/systemd/*) units_changed=yes ;; esac
 staged=''
 if [ -n "$delete" ]; then
   rm -f $delete

@@ -41,7 +41,7 @@ pub(crate) fn join(cluster: &Cluster, groups: &mut Vec<Group>) -> Result<(), Pro
         return Ok(());
     }
     // The others' pods wait for the network plugin, so its changes must not wait for them.
-    let has_plugin = own[0].name == format!("addon-{}", cluster.spec.network.plugin);
+    let has_plugin = cluster.spec.plugin_addon().is_some_and(|name| own[0].name == format!("addon-{name}"));
     let (plugin, others) = own.split_at(has_plugin.into());
     groups.splice(1..1, plugin.iter().cloned());
     groups.extend_from_slice(others);

@@ -1,8 +1,8 @@
 //! CoreDNS, and the resolvers that it and the pods fall back on.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
-use keelson_spec::{CloudProvider, Host, Spec};
+use keelson_spec::{CloudProvider, Host, Spec, Zone};
 use serde_json::{Value, json};
 
 use super::access;
@@ -23,13 +23,29 @@ pub fn usable_resolvers(facts: &Facts) -> Option<&'static str> {
     })
 }
 
-/// The path for the kubelet's `resolvConf`, and the file itself where the host has none to offer.
+/// The path for the kubelet's `resolvConf`, and the file itself where the host's is not enough.
 pub fn resolvers(cluster: &Cluster, facts: &Facts) -> (String, Option<File>) {
-    if let Some(path) = usable_resolvers(facts) {
+    let (dns, own) = (&cluster.spec.dns, usable_resolvers(facts));
+    if let Some(path) = own.filter(|_| dns.search_domains.is_empty()) {
         return (path.into(), None);
     }
-    let servers = cluster.spec.dns.upstreams.iter().map(|address| format!("nameserver {address}"));
-    let file = File::lines(format!("{}/resolv.conf", paths::CONFIG), servers);
+    let mut domains = Vec::from_iter(dns.search_domains.iter().map(|domain| domain.as_str()));
+    let mut lines = Vec::new();
+    for line in own.and_then(|path| facts.text(path)).unwrap_or_default().lines() {
+        let mut words = line.split_whitespace();
+        match words.next() {
+            Some("nameserver" | "options") => lines.push(line.to_owned()),
+            Some("search") => domains.extend(
+                words.filter(|word| *word != "." && !dns.search_domains.iter().any(|own| **own == **word)),
+            ),
+            _ => {}
+        }
+    }
+    lines.extend(
+        dns.upstreams.iter().filter(|_| own.is_none()).map(|address| format!("nameserver {address}")),
+    );
+    lines.extend((!domains.is_empty()).then(|| format!("search {}", domains.join(" "))));
+    let file = File::lines(format!("{}/resolv.conf", paths::CONFIG), lines);
     (file.path.clone(), Some(file))
 }
 
@@ -47,55 +63,90 @@ pub fn for_pods(spec: &Spec) -> Vec<IpAddr> {
     cache.into_iter().chain(service_addresses(spec)).collect()
 }
 
-/// A block for each domain with resolvers of its own, starting with the lines `common`.
-pub(super) fn zones(spec: &Spec, common: &str) -> String {
-    let block = |zone: &keelson_spec::Zone| {
-        let names = Vec::from_iter(zone.names.iter().map(|name| format!("{name}:53"))).join(" ");
-        let servers = Vec::from_iter(zone.servers.iter().map(|server| server.as_str())).join(" ");
-        let cache = match zone.cache_seconds.unwrap_or(30) {
-            0 => String::new(),
-            seconds => format!("    cache {seconds}\n"),
-        };
-        format!("{names} {{\n{common}{cache}    forward . {servers}\n}}\n")
-    };
-    spec.dns.zones.iter().map(block).collect()
+/// Lines of a Corefile, one level in.
+pub(super) fn indented<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> String {
+    lines
+        .into_iter()
+        .flat_map(|line| ["    ".into(), line.as_ref().trim_end().to_owned(), "\n".into()])
+        .collect()
+}
+
+/// A plugin's line, with a block if it has options.
+fn plugin(line: &str, options: impl IntoIterator<Item = String>) -> String {
+    match indented(options) {
+        options if options.is_empty() => indented([line]),
+        options => indented(format!("{line} {{\n{options}}}").lines()),
+    }
+}
+
+/// The lines that answer for `dns.hosts`. Without a file, the plugin would serve /etc/hosts too.
+pub(super) fn hosts(spec: &Spec) -> String {
+    let entries = spec
+        .dns
+        .hosts
+        .iter()
+        .map(|entry| entry.names.iter().fold(entry.address.to_string(), |line, name| line + " " + name));
+    if spec.dns.hosts.is_empty() {
+        String::new()
+    } else {
+        plugin("hosts /dev/null", entries.chain(["fallthrough".into()]))
+    }
+}
+
+/// The block for a domain with resolvers of its own, starting with the lines `common`.
+pub(super) fn zone(spec: &Spec, zone: &Zone, common: &str) -> String {
+    let names = Vec::from_iter(zone.names.iter().map(|name| format!("{name}:53"))).join(" ");
+    let servers = Vec::from_iter(zone.servers.iter().map(|server| server.as_str())).join(" ");
+    let cache = Some(zone.cache_seconds.unwrap_or(30)).filter(|seconds| *seconds > 0);
+    let lines = zone
+        .rewrites
+        .iter()
+        .map(|rule| format!("rewrite {rule}"))
+        .chain(cache.map(|seconds| format!("cache {seconds}")));
+    format!("{names} {{\n{common}{}{}    forward . {servers}\n}}\n", hosts(spec), indented(lines))
 }
 
 /// The lines that pass on all other names.
 pub(super) fn forwarding(cluster: &Cluster) -> String {
     let dns = &cluster.spec.dns;
-    let upstreams = dns.upstreams.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
     let has_resolvers =
         cluster.seen().any(|(host, facts)| host.is_node() && usable_resolvers(facts).is_some());
-    match upstreams.is_empty() {
-        false => format!("    forward . {upstreams}\n    loop\n"),
-        true if has_resolvers => "    forward . /etc/resolv.conf\n    loop\n".into(),
-        true => String::new(),
-    }
+    let upstreams = match dns.upstreams.as_slice() {
+        [] if has_resolvers => "/etc/resolv.conf".into(),
+        [] => return String::new(),
+        own => Vec::from_iter(own.iter().map(ToString::to_string)).join(" "),
+    };
+    let options = dns.forward_options.iter().map(|(name, value)| format!("{name} {value}"));
+    plugin(&format!("forward . {upstreams}"), options) + "    loop\n"
 }
 
 fn corefile(cluster: &Cluster) -> String {
-    let forward = forwarding(cluster);
+    let (spec, dns) = (cluster.spec, &cluster.spec.dns);
+    // A zone that CoreDNS itself serves is for the nodes' caches. Here it would be a loop.
+    let is_own = |server: &keelson_spec::Text| {
+        service_addresses(spec)
+            .any(|own| server.parse() == Ok(own) || server.parse() == Ok(SocketAddr::new(own, 53)))
+    };
+    let zones = dns.zones.iter().filter(|each| !each.servers.iter().any(is_own));
+    let zones: String = zones.map(|each| zone(spec, each, "    errors\n")).collect();
+    let options = ["pods insecure", "fallthrough in-addr.arpa ip6.arpa", "ttl 30"].map(String::from);
+    let options = options.into_iter().chain(dns.kubernetes_options.iter().map(ToString::to_string));
+    let kubernetes = plugin(&format!("kubernetes {} in-addr.arpa ip6.arpa", dns.domain), options);
+    let external = indented(dns.external_zone.iter().map(|zone| format!("k8s_external {zone}")));
+    let (extra, hosts, forward) = (indented(dns.extra_config.lines()), hosts(spec), forwarding(cluster));
     format!(
-        "{}.:53 {{
+        "{zones}.:53 {{
     errors
     health {{
         lameduck 5s
     }}
     ready
-    kubernetes {} in-addr.arpa ip6.arpa {{
-        pods insecure
-        fallthrough in-addr.arpa ip6.arpa
-        ttl 30
-    }}
-    prometheus :9153
+{extra}{hosts}{kubernetes}{external}    prometheus :9153
 {forward}    cache 30
     reload
     loadbalance
 }}
-",
-        zones(cluster.spec, "    errors\n"),
-        cluster.spec.dns.domain
+"
     )
 }
 
@@ -143,6 +194,7 @@ fn deployment(cluster: &Cluster, name: &str, labels: &Value) -> Value {
         ),
     };
     let mut container = container(cluster);
+    crate::wanted::merge(&mut container["resources"], &dns.resources);
     container["ports"] = PORTS
         .map(|(name, port, protocol)| json!({"name": name, "containerPort": port, "protocol": protocol}))
         .into();

@@ -3,6 +3,8 @@
 mod access;
 pub mod api_address;
 mod balancer;
+pub mod clock;
+mod confinement;
 pub mod control_plane;
 pub mod dns;
 pub mod etcd;
@@ -41,6 +43,7 @@ pub const CORE: &str = "core";
 pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
     let mut wanted = Wanted::default();
     system::add(cluster, host, facts, &mut wanted);
+    clock::add(cluster.spec, facts, &mut wanted);
     if host.has(Role::Etcd) {
         etcd::add(cluster, host, facts, &mut wanted);
     }
@@ -60,6 +63,7 @@ pub fn wanted(cluster: &Cluster, host: &Host, facts: &Facts) -> Wanted {
         addons::add(cluster, &mut wanted);
         kubelet::add(cluster, host, facts, &mut wanted);
         crate::tokens::restart_kubelet(cluster.keyring, &mut wanted);
+        confinement::add(cluster, host, facts, &mut wanted);
         proxy::add(cluster, host, facts, &mut wanted);
         system::routes::add(cluster, host, facts, &mut wanted);
     }

@@ -1,6 +1,6 @@
 //! A DNS cache on every node: CoreDNS again, on an address that each host holds for itself.
 
-use keelson_spec::Spec;
+use keelson_spec::{Spec, Word};
 use serde_json::json;
 
 use super::dns::{self, NAMESPACE};
@@ -26,9 +26,20 @@ fn corefile(cluster: &Cluster) -> String {
     let common =
         format!("    errors\n    bind {}\n    prometheus {}\n", local.address, socket(local.metrics_port));
     let servers = Vec::from_iter(dns::service_addresses(spec).map(|address| address.to_string())).join(" ");
+    let is_free = |name: &&Word| {
+        name.as_str() != spec.dns.domain.as_str()
+            && !spec
+                .dns
+                .zones
+                .iter()
+                .flat_map(|zone| &zone.names)
+                .any(|taken| taken.trim_end_matches('.') == name.as_str())
+    };
+    let external =
+        spec.dns.external_zone.iter().find(is_free).map(|zone| format!(" {zone}:53")).unwrap_or_default();
     // TCP spares the cluster's servers the lost packets of UDP through address translation.
     format!(
-        "{}:53 in-addr.arpa:53 ip6.arpa:53 {{
+        "{}:53 in-addr.arpa:53 ip6.arpa:53{external} {{
 {common}    health {}
     reload
     cache {{
@@ -40,12 +51,14 @@ fn corefile(cluster: &Cluster) -> String {
     }}
 }}
 {}.:53 {{
-{common}    cache 30
+{common}{}{}    cache 30
 {}}}
 ",
         spec.dns.domain,
         socket(local.health_port),
-        dns::zones(spec, &common),
+        String::from_iter(spec.dns.zones.iter().map(|zone| dns::zone(spec, zone, &common))),
+        dns::indented(local.extra_config.lines()),
+        dns::hosts(spec),
         dns::forwarding(cluster),
     )
 }

@@ -63,7 +63,12 @@ pub fn missing_packages(spec: &Spec, host: &Host, facts: &Facts) -> BTreeSet<Str
     let users =
         spec.system.packages.iter().map(|name| name.as_str()).filter(|name| !facts.packages.contains(*name));
     let policy = selinux::missing_package(spec, facts).filter(|_| host.is_node());
-    for_commands.chain(users).chain(policy).map(Into::into).collect()
+    for_commands
+        .chain(users)
+        .chain(policy)
+        .chain(super::clock::missing_package(spec, facts))
+        .map(Into::into)
+        .collect()
 }
 
 pub fn package_manager(facts: &Facts) -> Option<&'static str> {
@@ -73,8 +78,8 @@ pub fn package_manager(facts: &Facts) -> Option<&'static str> {
 pub fn install_packages(spec: &Spec, host: &Host, facts: &Facts) -> Option<Step> {
     let packages: Vec<_> = missing_packages(spec, host, facts).into_iter().collect();
     let manager = package_manager(facts).filter(|_| !packages.is_empty())?;
-    let proxies =
-        [&spec.proxy.http, &spec.proxy.https].map(|proxy| proxy.as_ref().map_or("", |url| url.expose()));
+    let proxies = [&spec.proxy.http, &spec.proxy.https]
+        .map(|proxy| proxy.as_ref().filter(|_| spec.proxy.packages).map_or("", |url| url.expose()));
     let bypass = crate::record::joined(&spec.proxy.no_proxy);
     let arguments =
         [manager, proxies[0], proxies[1], &bypass].into_iter().chain(packages.iter().map(String::as_str));

@@ -108,7 +108,7 @@ pub fn survey(spec: &Spec, survey: &mut Survey) {
 
 /// Whether Keelson brings a network, without which no node becomes ready.
 pub fn is_installed(spec: &Spec) -> bool {
-    spec.network.plugin != Plugin::None
+    spec.network.plugin != Plugin::None || spec.plugin_addon().is_some()
 }
 
 /// Calico's pools are not among these: they are compared with the live ones, which a user may migrate.

@@ -1,5 +1,6 @@
 //! Add-ons: manifests and Helm charts that the cluster runs, built in or the user's own.
 
+mod plugin;
 mod recipe;
 
 use std::collections::BTreeMap;
@@ -139,42 +140,10 @@ impl Spec {
         }
         ordered
     }
-
-    /// The add-on that is the network plugin, if it is one.
-    fn plugin_addon(&self) -> Option<Name> {
-        let plugin = self.network.plugin.to_string();
-        recipe::PLUGINS.contains(&plugin.as_str()).then(|| Name::known(&plugin))
-    }
 }
 
 pub(crate) fn check(spec: &Spec, checks: &mut Checks) {
-    let plugin = spec.plugin_addon();
-    for (name, addon) in &spec.addons {
-        let (field, is_plugin) = (format!("addons.{name}"), plugin.as_ref() == Some(name));
-        if is_plugin && !addon.enabled {
-            checks.fail(&field, format!("{name} is the network plugin"), "remove `enabled: false`");
-        } else if addon.enabled
-            && !is_plugin
-            && recipe::PLUGINS.contains(&name.as_str())
-            && addon.source().is_none()
-        {
-            checks.fail(
-                &field,
-                format!("{name} is a network plugin"),
-                format!("set `network.plugin` to {name}"),
-            );
-        }
-    }
-    match plugin.as_ref().map(Name::as_str) {
-        Some("weave") if spec.network.has_ipv6() => {
-            checks.fail("network.plugin", "Weave carries IPv4 only", "remove the IPv6 ranges");
-        }
-        Some("cilium") if spec.network.mtu.is_some() => {
-            let hint = "give the hosts' MTU in `addons.cilium.values.MTU`";
-            checks.fail("network.mtu", "Cilium works out the pods' MTU by itself", hint);
-        }
-        _ => {}
-    }
+    plugin::check(spec, checks);
     let recipes = spec.recipes();
     let mut objects = recipes.iter().flat_map(|recipe| &recipe.settings.objects);
     if spec.kube_proxy.mode == ProxyMode::Ipvs

@@ -9,7 +9,7 @@ use crate::checks::Checks;
 use crate::{Bgp, Cidr, Name, Overrides, Plugin, Port, ProxyMode, Spec, Text, Version, Word, section};
 
 /// The first release whose manifests Keelson patches.
-const OLDEST: Version = Version::new(3, 30, 0);
+const OLDEST: Version = Version::new(3, 29, 0);
 
 section! {
     pub struct Calico {

@@ -34,7 +34,7 @@ pub fn release(cluster: &Cluster) -> Release {
     let patches = if spec.network.plugin == Plugin::Canal {
         patches::canal(spec, canal_mtu(cluster))
     } else {
-        additions.extend(spec.calico_pools().map(|pool| resources::pool(&pool)));
+        additions.extend(spec.calico_pools().map(|pool| resources::pool(spec, &pool)));
         additions.push(resources::ipam(spec));
         additions.extend(resources::bgp(spec));
         patches::calico(spec)
@@ -90,6 +90,9 @@ fn node_settings(cluster: &Cluster, host: &Host) -> Option<Value> {
 
 /// A host that did not answer keeps the interface that it had.
 fn node_felix(cluster: &Cluster, host: &Host) -> Option<Value> {
+    if let Some(pattern) = cluster.spec.network.calico.felix.get("mtuIfacePattern").and_then(Value::as_str) {
+        return Some(resources::node_felix(host, pattern));
+    }
     if let Some(facts) = cluster.facts(host) {
         let name = &facts.interface_of(host.address)?.name;
         let pattern = format!("^{}$", name.replace('.', "\\.").replace('+', "\\+"));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keelson_spec::{CalicoBackend, Cidr, Dataplane, Host, Peer, Pool, Spec};
+use keelson_spec::{CalicoBackend, Cidr, Dataplane, Host, Peer, Pool, Spec, Version};
 use serde_json::{Value, json};
 
 const API_VERSION: &str = "crd.projectcalico.org/v1";
@@ -48,7 +48,8 @@ pub fn node_felix(host: &Host, interface_pattern: &str) -> Value {
     )
 }
 
-pub fn pool(pool: &Pool) -> Value {
+pub fn pool(spec: &Spec, pool: &Pool) -> Value {
+    let has_modes = spec.network.calico.version.is_none_or(|version| version >= Version::new(3, 30, 0));
     let settings = json!({
         "cidr": pool.cidr,
         "blockSize": pool.block_size,
@@ -58,7 +59,7 @@ pub fn pool(pool: &Pool) -> Value {
         // Calico's client fills these in, and its daemons expect them.
         "nodeSelector": "all()",
         "allowedUses": ["Workload", "Tunnel"],
-        "assignmentMode": "Automatic",
+        "assignmentMode": has_modes.then_some("Automatic"),
     });
     resource("IPPool", &pool.name, settings)
 }
