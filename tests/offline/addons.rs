@@ -197,9 +197,6 @@ fn kubesprays_add_ons_show_in_the_rendering_without_their_secrets() {
         .holds(&stand_in("cilium"), &["type: wireguard", "l7Proxy: true", "kubeProxyReplacement: true"]);
     for (variable, advice) in [
         ("kube_network_plugin=contiv", "Contiv is archived"),
-        ("cephfs_provisioner_enabled=true", "--set addons.ceph-csi-cephfs.enabled=true"),
-        ("efk_enabled=true", "--set addons.fluent-bit.enabled=true"),
-        ("prometheus_operator_enabled=true", "--set addons.prometheus.enabled=true"),
         ("cloud_provider=aws", "choose `external`"),
         ("metallb_port=1234", "addons.metallb.patches"),
         ("kube_proxy_strict_arp=false", "every node would answer"),
@@ -207,10 +204,20 @@ fn kubesprays_add_ons_show_in_the_rendering_without_their_secrets() {
         let refusal = run(&["validate", "-e", variable], KUBESPRAY, &[]).refused();
         assert!(refusal.contains(advice), "{variable} gave {refusal}");
     }
+    for (variable, successor) in [
+        ("cephfs_provisioner_enabled=true", "--set addons.ceph-csi-cephfs.enabled=true"),
+        ("efk_enabled=true", "--set addons.fluent-bit.enabled=true"),
+        ("prometheus_operator_enabled=true", "--set addons.prometheus.enabled=true"),
+        ("dashboard_enabled=true", "Headlamp"),
+        ("deploy_netchecker=true", "`keelson check`"),
+    ] {
+        let run = run(&["validate", "-e", variable], KUBESPRAY, &[]);
+        assert!(run.status == 0 && run.stderr.contains(successor), "{variable} gave {}", run.stderr);
+    }
 }
 
 #[test]
-fn real_inventories_need_no_more_than_the_dashboard_ignored() {
+fn real_inventories_get_their_add_ons() {
     let all = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/kubespray/inventories");
     if !all.exists() {
         return skip("../shared is absent");
@@ -236,7 +243,7 @@ fn real_inventories_need_no_more_than_the_dashboard_ignored() {
         let case = all.join(name);
         let entry = std::fs::read_to_string(case.join("entry")).unwrap_or("inventory/inventory.ini".into());
         let (inventory, password) = (case.join(entry.trim()), case.join("vault-password"));
-        let mut options = vec!["-e", "kube_version=1.34.3", "--ignore", "dashboard_enabled"];
+        let mut options = vec!["-e", "kube_version=1.34.3"];
         if password.exists() {
             options.extend(["--vault-password-file", password.to_str().unwrap()]);
         }

@@ -2,6 +2,7 @@
 
 mod language;
 mod mapping;
+mod meanings;
 mod mistakes;
 mod real_inventories;
 

@@ -1,6 +1,7 @@
 # Role defaults that Kubespray works out at run time, restated from what Keelson knows.
 host_architecture: "{{ {'x86_64': 'amd64', 'aarch64': 'arm64'}.get(ansible_architecture, ansible_architecture) }}"
 host_os: linux
+ansible_system: Linux
 kube_service_subnets: >-
   {{ (([kube_service_addresses] if ipv4_stack | bool else [])
   + ([kube_service_addresses_ipv6] if ipv6_stack | bool else [])) | join(',') }}

@@ -69,12 +69,26 @@ pub(crate) fn role_default_for_any_architecture(name: &str) -> Option<Arc<Defini
     if name == "host_architecture" { ANY.clone() } else { role_default(name) }
 }
 
+/// Whether it is the role default of the last release that has the variable. Unknown if there is none.
+pub(crate) fn is_latest_default(name: &str, value: &Json) -> Option<bool> {
+    latest_default(name).map(|latest| fingerprint(&latest) == fingerprint(value))
+}
+
+pub(crate) fn latest_default(name: &str) -> Option<Json> {
+    serde_json::from_str(columns(name)?.nth(1)?).ok()
+}
+
+/// The shipped values that the table holds in full, as YAML.
+#[cfg(test)]
+pub(crate) fn shipped_values(name: &str) -> impl Iterator<Item = &'static str> {
+    columns(name).into_iter().flatten().skip(1).filter(|value| !value.is_empty() && !value.starts_with('#'))
+}
+
 /// Whether some release has this value for the variable, in its roles or its sample.
 pub(crate) fn is_shipped(name: &str, value: &Json) -> bool {
-    let Some(mut columns) = columns(name) else { return false };
+    let Some(columns) = columns(name) else { return false };
     let wanted = fingerprint(value);
-    let latest = columns.nth(1).and_then(|json| serde_json::from_str(json).ok());
-    latest.is_some_and(|latest| fingerprint(&latest) == wanted) || columns.any(|shipped| shipped == wanted)
+    is_latest_default(name, value) == Some(true) || columns.skip(2).any(|shipped| shipped == wanted)
 }
 
 /// The same for values that differ only in spacing, quoting or the order of keys.

@@ -29,7 +29,7 @@ impl Sources {
     pub fn listing(&self, rendered: bool, limit: Option<&str>) -> Result<Listing, Problems> {
         let hosts = limit
             .map_or_else(|| Ok((0..self.graph.hosts.len()).collect()), |limit| self.graph.select(limit))?;
-        let plain = Engine::new(Inventory::new(self, self.graph.clone())?, |_| None, HashMap::new());
+        let plain = Engine::new(Inventory::new(self, self.graph.clone(), None)?, |_| None, HashMap::new());
         Ok(Listing { plain, run_time: OnceCell::new(), rendered, hosts })
     }
 }

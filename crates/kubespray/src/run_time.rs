@@ -39,6 +39,9 @@ impl Sources {
             }
         }
         graph.reconcile();
-        Ok(Engine::new(Inventory::new(self, graph)?, defaults, facts))
+        let groups = ["k8s_cluster", "k8s-cluster", "etcd", "bastion"];
+        let in_play = groups.iter().flat_map(|group| graph.members_of(group));
+        let in_play = in_play.chain(graph.hosts.get_index_of("bastion")).collect();
+        Ok(Engine::new(Inventory::new(self, graph, Some(&in_play))?, defaults, facts))
     }
 }

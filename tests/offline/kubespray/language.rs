@@ -237,7 +237,7 @@ fn vault_opens_only_with_its_password_and_is_never_explained() {
     for misuse in [
         "kube_pods_subnet={{ vault_registry_login }}",
         "kube_network_plugin={{ vault_registry_login }}",
-        "ndots={{ vault_registry_login }}",
+        "kube_config_dir={{ vault_registry_login }}",
         "ip={{ '10.0.0.1' | ipaddr(vault_registry_login) }}",
     ] {
         let text = run(&["validate", "-e", misuse]).refused();

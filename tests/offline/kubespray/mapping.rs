@@ -6,14 +6,14 @@ use super::{FIXTURES, Folder, ONE_HOST, assert_says, yaml};
 use crate::harness::keelson;
 
 #[track_caller]
-fn assert_fields(spec: &Value, expected: Value) {
+pub fn assert_fields(spec: &Value, expected: Value) {
     for (pointer, value) in expected.as_object().unwrap() {
         assert_eq!(spec.pointer(pointer).unwrap_or(&Value::Null), value, "{pointer}");
     }
 }
 
 #[track_caller]
-fn assert_maps(variables: &str, expected: Value) {
+pub fn assert_maps(variables: &str, expected: Value) {
     assert_fields(&yaml(Folder::cluster(variables).run(&["convert"])), expected);
 }
 
@@ -144,13 +144,17 @@ fn component_settings_map() {
 
 #[test]
 fn what_is_not_implemented_is_refused_until_ignored() {
-    let folder = Folder::cluster(
-        "{ntp_enabled: true, ntp_servers: [a], kube_config_dir: /srv/k, calico_bpf_enabled: true}",
-    );
+    let folder =
+        Folder::cluster("{kube_basic_auth: true, kube_config_dir: /srv/k, calico_ipam_host_local: true}");
     let text = folder.run(&["validate"]).refused();
-    assert_says(&text, &["--ignore ntp_enabled", "--ignore kube_config_dir", "--ignore calico_bpf_enabled"]);
+    assert_says(
+        &text,
+        &["--ignore kube_basic_auth", "--ignore kube_config_dir", "--ignore calico_ipam_host_local"],
+    );
     assert_eq!(text.matches("error:").count(), 3, "{text}");
-    folder.run(&["validate", "--ignore", "ntp_*,kube_config_dir", "--set", "network.plugin=routed"]).ok();
+    folder
+        .run(&["validate", "--ignore", "kube_basic_*,kube_config_dir", "--set", "network.plugin=routed"])
+        .ok();
 }
 
 #[test]

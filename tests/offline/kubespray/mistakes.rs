@@ -38,7 +38,7 @@ fn mistakes_in_settings_come_together() {
 kube_version: 1.30
 kube_pods_subnet: '{{ pod_rnage }}'
 kubelet_max_pods: many
-dashboard_enabled: true
+kube_basic_auth: true
 kube_apiserver_port: '{{ 1 | itn }}'
 kube_proxy_mode: ipsv
 kube_netwrok_plugin: flannel
@@ -54,7 +54,7 @@ unused_helper: '{{ absent }}'
         "`ipvs`?",
         "`kube_network_plugin`?",
         "1.30 lacks its patch",
-        "--ignore dashboard_enabled",
+        "--ignore kube_basic_auth",
     ];
     assert_says(&text, &hints);
     assert!(!text.contains("absent"), "{text}");

@@ -70,12 +70,12 @@ fn ordinary_inventories_need_only_a_supported_version() {
         "/14-",
         "/15-",
         "/16-",
+        "/17-",
     ];
     for case in
         cases().iter().filter(|case| ordinary.iter().any(|name| case.to_string_lossy().contains(name)))
     {
-        let report =
-            run(case, &["validate", "-e", "kube_version=1.34.3", "--ignore", "dashboard_enabled"]).ok();
+        let report = run(case, &["validate", "-e", "kube_version=1.34.3"]).ok();
         assert!(report.contains("is valid"), "{case:?}");
     }
 }

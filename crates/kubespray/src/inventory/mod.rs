@@ -68,9 +68,9 @@ pub(crate) struct Inventory {
 
 impl Inventory {
     /// Reads the `group_vars` and `host_vars` of `graph`, which is that of `sources` or extends it.
-    pub fn new(sources: &Sources, graph: Graph) -> Result<Self, Problems> {
+    pub fn new(sources: &Sources, graph: Graph, needed: Option<&HashSet<HostId>>) -> Result<Self, Problems> {
         let mut notes = sources.notes.clone();
-        let files = VarFiles::read(sources, &graph, &mut notes)?;
+        let files = VarFiles::read(sources, &graph, needed, &mut notes)?;
         let mut inventory = Self {
             graph,
             profiles: Vec::new(),

@@ -72,7 +72,7 @@ impl Sources {
         }
         if !problems.is_empty() {
             // So that the mistakes in variable files come in the same report.
-            let more = super::VarFiles::read(&sources, &sources.graph, &mut Vec::new()).err();
+            let more = super::VarFiles::read(&sources, &sources.graph, None, &mut Vec::new()).err();
             problems.0.extend(more.unwrap_or_default().0);
         }
         problems.or_ok(sources)

@@ -1,6 +1,6 @@
 //! `group_vars` and `host_vars`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use indexmap::IndexMap;
@@ -25,13 +25,22 @@ struct Reader<'a> {
 }
 
 impl VarFiles {
-    pub fn read(sources: &Sources, graph: &Graph, notes: &mut Vec<Problem>) -> Result<Self, Problems> {
+    /// A file that holds for none of the hosts in `needed` may be unreadable, as it may be for a playbook.
+    pub fn read(
+        sources: &Sources,
+        graph: &Graph,
+        needed: Option<&HashSet<HostId>>,
+        notes: &mut Vec<Problem>,
+    ) -> Result<Self, Problems> {
+        let is_needed = |host| needed.is_none_or(|needed| needed.contains(&host));
+        let has_needed = |group| needed.is_none() || graph.members(group).into_iter().any(is_needed);
         let mut reader = Reader { passwords: &sources.passwords, problems: Problems::default(), notes };
         let mut files = Self::default();
         for folder in &sources.folders {
-            let groups = reader.folder(&folder.join("group_vars"), &graph.groups, Owner::Group);
+            let groups = reader.folder(&folder.join("group_vars"), &graph.groups, Owner::Group, has_needed);
             files.groups.push(groups.into_iter().collect());
-            for (host, definitions) in reader.folder(&folder.join("host_vars"), &graph.hosts, |_| Owner::Host)
+            for (host, definitions) in
+                reader.folder(&folder.join("host_vars"), &graph.hosts, |_| Owner::Host, is_needed)
             {
                 files.hosts.entry(host).or_default().extend(definitions);
             }
@@ -47,6 +56,7 @@ impl Reader<'_> {
         folder: &Path,
         owners: &IndexMap<Text, T>,
         owner: fn(Text) -> Owner,
+        is_needed: impl Fn(usize) -> bool,
     ) -> Vec<(usize, Definitions)> {
         if !folder.is_dir() {
             return Vec::new();
@@ -85,7 +95,19 @@ impl Reader<'_> {
                     ))
                     .at(place()),
                 ),
-                _ => found.push((index, self.entry(&path, &owner(name.clone())))),
+                _ => {
+                    let earlier = self.problems.0.len();
+                    found.push((index, self.entry(&path, &owner(name.clone()))));
+                    if self.problems.0.len() > earlier && !is_needed(index) {
+                        self.notes.extend(self.problems.0.drain(earlier..).map(|problem| {
+                            let message = format!(
+                                "skipped, since it is for no host of the cluster: {}",
+                                problem.message
+                            );
+                            Problem::new(message).at(problem.place)
+                        }));
+                    }
+                }
             }
         }
         found

@@ -116,11 +116,17 @@ impl Mapper<'_> {
             is_secret: false,
             is_shipped: false,
         };
-        given
-            .into_iter()
-            .zip(&self.members)
-            .map(|(given, member)| given.unwrap_or_else(|| by_name(member)))
-            .collect()
+        let hosts = given.into_iter().zip(&self.members);
+        let mut hosts: Vec<_> =
+            hosts.map(|(given, member)| given.unwrap_or_else(|| by_name(member))).collect();
+        // OpenSSH takes `user@host`. The rule for `ansible_user` comes later and wins, as it does there.
+        for (index, host) in hosts.iter_mut().enumerate() {
+            if let Some((user, address)) = host.text().rsplit_once('@') {
+                self.set_on_host(index, "ssh.user", host.with(user));
+                *host = host.with(address);
+            }
+        }
+        hosts
     }
 
     /// Without `ip`, Kubespray takes the address of the default route, which only the host can tell.

@@ -1,4 +1,4 @@
-//! Makes sure that no variable is dropped: what no rule has mapped is harmless, or is reported.
+//! Makes sure that no variable is dropped: what no rule has mapped is named in a note or an error.
 
 use std::collections::HashSet;
 
@@ -6,10 +6,11 @@ use keelson_problem::Problem;
 use keelson_yaml::Value as Yaml;
 use serde_json::Value as Json;
 
+use super::settings::is_empty;
 use super::{Mapper, Setting, text_of};
 use crate::jinja::{is_template, truth};
 use crate::known;
-use crate::table::{self, Action};
+use crate::table::{self, Action, Rule, Uses};
 
 /// Shorter names are near too many others.
 const SHORTEST_NEAR_MISS: usize = 8;
@@ -18,47 +19,76 @@ impl Mapper<'_> {
     pub(super) fn judge_the_rest(&mut self) {
         let mut helpers = Vec::new();
         for name in self.defined.clone() {
-            let is_known = known::is_known(&name) || table::is_named(&name);
-            let rule = table::rule_for(&name);
-            match rule.map(|rule| rule.action) {
-                _ if !is_known => helpers.push(name),
-                _ if rule
-                    .and_then(|rule| rule.condition)
-                    .is_some_and(|condition| !(condition.holds)(self)) => {}
-                Some(Action::Refused) => {
-                    for setting in self.distinct(&name).iter().filter(|setting| !is_off(&setting.value)) {
-                        self.refuse(setting, rule.map_or("", |rule| rule.remark));
-                    }
-                }
-                Some(Action::Noted) => {
-                    if let Some(setting) = self.changes(&name).first() {
-                        self.note(
-                            setting,
-                            format!("`{name}` has no effect: {}", rule.map_or("", |rule| rule.remark)),
-                        );
-                    }
-                }
-                None | Some(Action::OnlyDefault) => {
-                    let dropped = known::last_release(&name)
-                        .map(|release| format!("Kubespray dropped it after {release}"));
-                    let advice = rule.map(|rule| rule.remark.to_owned()).or(dropped).unwrap_or_default();
-                    self.changes(&name).iter().for_each(|setting| self.refuse(setting, &advice));
-                }
-                Some(_) => {}
+            match known::is_known(&name) || table::is_named(&name) {
+                true => self.judge(&name, table::rule_for(&name)),
+                false => helpers.push(name),
             }
         }
         self.point_out_near_misses(&helpers);
+        if !self.unused.is_empty() {
+            let names = Vec::from_iter(self.unused.iter().map(|name| format!("`{name}`"))).join(", ");
+            let note =
+                Problem::new(format!("Keelson has no use for these, or has values of its own: {names}"));
+            self.draft.remarks.push(note.hint("docs/kubespray-variables.md gives the reasons"));
+        }
+    }
+
+    fn judge(&mut self, name: &str, rule: Option<&Rule>) {
+        if rule.and_then(|rule| rule.condition).is_some_and(|condition| !(condition.holds)(self)) {
+            return;
+        }
+        let remark = rule.map_or("", |rule| rule.remark);
+        match rule.map_or(Action::OnlyDefault, |rule| rule.action) {
+            Action::Field(..) | Action::HostField(..) | Action::Custom(..) | Action::Dormant => {}
+            Action::Refused => self.switched_on(name).iter().for_each(|on| self.refuse(on, remark)),
+            Action::LeftOut => {
+                if let Some(on) = self.switched_on(name).first() {
+                    self.note(on, format!("the cluster goes without `{name}`: {remark}"));
+                }
+            }
+            _ if self.holds_anyway(name, rule) => {}
+            Action::NoEffect => self.pass_over(name),
+            _ if self.is_written_as_shipped(name) => self.pass_over(name),
+            Action::Noted => self.has_no_effect(name, remark),
+            Action::OnlyDefault => match known::last_release(name).filter(|_| rule.is_none()) {
+                Some(release) => self.has_no_effect(name, &format!("Kubespray dropped it after {release}")),
+                None if table::only_tunes(name) => {
+                    let advice = if remark.is_empty() { String::new() } else { format!("; {remark}") };
+                    self.has_no_effect(name, &format!("Keelson keeps its own value{advice}"));
+                }
+                None => {
+                    let changes = self.changes(name);
+                    changes.iter().for_each(|setting| self.refuse(setting, remark));
+                    if changes.is_empty() {
+                        self.pass_over(name);
+                    }
+                }
+            },
+        }
+    }
+
+    fn switched_on(&mut self, name: &str) -> Vec<Setting> {
+        self.distinct(name).into_iter().filter(|setting| !is_off(&setting.value)).collect()
+    }
+
+    /// Goes by what is written, so that a variable with no effect cannot fail or ask for facts.
+    fn holds_anyway(&self, name: &str, rule: Option<&Rule>) -> bool {
+        let is_off_by_default = known::latest_default(name).is_none_or(|default| is_off(&default));
+        let has_same_default = rule.is_some_and(|rule| rule.uses == Uses::SameDefault);
+        self.definitions(name).iter().all(|(_, definition)| {
+            let written = definition.node.to_json();
+            (is_off_by_default && is_off(&written))
+                || (has_same_default && known::is_latest_default(name, &written) == Some(true))
+        })
+    }
+
+    fn has_no_effect(&mut self, name: &str, reason: &str) {
+        let place = self.definitions(name).first().map(|(_, definition)| definition.place.clone());
+        self.notes.insert(Problem::new(format!("`{name}` has no effect: {reason}")).at(place));
     }
 
     /// The values of a variable that are not a default of Kubespray's.
     fn changes(&mut self, name: &str) -> Vec<Setting> {
-        if self
-            .definitions(name)
-            .iter()
-            .all(|(_, definition)| known::is_shipped(name, &definition.node.to_json()))
-        {
-            return Vec::new();
-        }
         let default = self.default_of(name).map(|default| default.value);
         let is_default = |value: &Json| match &default {
             Some(default) => {
@@ -112,12 +142,9 @@ impl Mapper<'_> {
     }
 }
 
-fn is_off(value: &Json) -> bool {
-    match value {
-        Json::Array(items) => items.is_empty(),
-        Json::Object(map) => map.is_empty(),
-        scalar => truth(&text_of(scalar)) == Some(false),
-    }
+pub(crate) fn is_off(value: &Json) -> bool {
+    let text = text_of(value);
+    is_empty(value) || text.is_empty() || truth(&text) == Some(false)
 }
 
 /// Whether the two differ only within two neighbouring characters, as after a slip of the fingers.

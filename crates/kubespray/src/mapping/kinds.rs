@@ -1,5 +1,6 @@
 //! Conversions from the loose values of an inventory, where `-e` and INI make text of everything.
 
+use indexmap::IndexMap;
 use serde_json::Value as Json;
 
 use crate::inventory::literal;
@@ -20,7 +21,7 @@ pub(crate) enum Kind {
     Seconds,
     /// `[Name=true]`, as a map.
     Gates,
-    /// A map of flags, or a list such as `[--v=2]`.
+    /// A map of flags, or a list such as `[--v=2]`. One that is given several times has a list of values.
     Flags,
 }
 
@@ -109,22 +110,28 @@ fn seconds(text: &str) -> Option<u64> {
 }
 
 fn flags(value: &Json) -> Option<Json> {
-    let flag = |name: &str, value: String| (name.trim_start_matches('-').to_owned(), Json::from(value));
     let words = match structured(value) {
         Json::Object(map) => {
-            return Some(map.iter().map(|(name, value)| flag(name, text_of(value))).collect());
+            let flag = |(name, value): (&String, &Json)| {
+                let each = value.as_array().map(|values| values.iter().map(text_of).collect());
+                (name.trim_start_matches('-').to_owned(), each.unwrap_or_else(|| Json::from(text_of(value))))
+            };
+            return Some(map.iter().map(flag).collect());
         }
         Json::Array(items) => {
             items.iter().map(|item| shlex::split(item.as_str()?)).collect::<Option<Vec<_>>>()?.concat()
         }
         scalar => shlex::split(&text_of(&scalar))?,
     };
-    let (mut found, mut words) = (serde_json::Map::new(), words.iter().peekable());
+    let (mut found, mut words) = (IndexMap::<_, Vec<_>>::new(), words.iter().peekable());
     while let Some(word) = words.next() {
         let (name, value) = word.strip_prefix('-')?.split_once('=').unwrap_or_else(|| {
             (word, words.next_if(|next| !next.starts_with('-')).map_or("true", String::as_str))
         });
-        found.extend([flag(name, value.to_owned())]);
+        found.entry(name.trim_start_matches('-')).or_default().push(value);
     }
-    Some(found.into())
+    let flag = |(name, values): (_, Vec<_>)| {
+        (name, if let [one] = values[..] { Json::from(one) } else { values.into() })
+    };
+    Some(found.into_iter().map(flag).collect())
 }

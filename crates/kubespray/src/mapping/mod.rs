@@ -1,5 +1,6 @@
 //! Walks the table, and turns an inventory into a draft.
 
+mod agreement;
 mod hosts;
 mod judge;
 mod kinds;
@@ -19,6 +20,8 @@ use crate::jinja::Engine;
 use crate::known;
 use crate::table::{self, Action, Rule};
 pub(crate) use hosts::Member;
+#[cfg(test)]
+pub(crate) use judge::is_off;
 pub(crate) use kinds::{Kind, text_of};
 pub(crate) use settings::Setting;
 
@@ -55,7 +58,9 @@ pub(crate) struct Mapper<'a> {
     defined: IndexSet<Text>,
     cluster_wide: HashMap<String, Option<Setting>>,
     problems: IndexSet<Problem>,
-    notes: IndexSet<Problem>,
+    pub notes: IndexSet<Problem>,
+    /// Variables that the inventory states and the cluster does not get. They share one note.
+    unused: BTreeSet<Text>,
     secrets: BTreeSet<keelson_spec::Confidential>,
     is_incomplete: bool,
     /// By field, the hosts that set it.
@@ -81,6 +86,7 @@ impl Sources {
             defined: IndexSet::new(),
             cluster_wide: HashMap::new(),
             problems: IndexSet::new(),
+            unused: BTreeSet::new(),
             secrets: BTreeSet::new(),
             is_incomplete: false,
             per_host_fields: IndexMap::new(),
@@ -95,7 +101,9 @@ impl Sources {
             }
         }
         mapper.hoist_common_fields();
+        table::paths::translate(&mut mapper);
         mapper.judge_the_rest();
+        table::defaults::name_those_not_followed(&mut mapper);
         Ok(mapper.finish())
     }
 
@@ -144,18 +152,23 @@ impl Mapper<'_> {
             Action::Field(paths, kind) if !paths.split(' ').all(|path| self.is_overridden(path)) => {
                 for name in rule.names.split(' ') {
                     let setting = match rule.uses {
-                        table::Uses::Set => self.get(name),
-                        table::Uses::Changed => self.changed(name),
                         table::Uses::SetOrDefault => self.get_or_default(name),
+                        _ => self.get(name),
                     };
-                    if let Some(setting) = setting.and_then(|setting| self.convert(setting, kind)) {
+                    if let Some(setting) = setting.and_then(|setting| self.for_field(rule, setting, kind)) {
                         paths.split(' ').for_each(|path| self.set(path, &setting));
                     }
                 }
             }
             Action::HostField(path, kind) => {
-                for name in rule.names.split(' ') {
-                    self.map_per_host(name, path, kind, rule.uses == table::Uses::Changed);
+                for (index, setting) in
+                    rule.names.split(' ').flat_map(|name| self.each(name)).collect::<Vec<_>>()
+                {
+                    if (self.members[index].is_node || !path.starts_with("kubelet."))
+                        && let Some(setting) = self.for_field(rule, setting, kind)
+                    {
+                        self.set_on_host(index, path, setting);
+                    }
                 }
             }
             Action::Custom(_, map) => map(self),
@@ -163,16 +176,12 @@ impl Mapper<'_> {
         }
     }
 
-    pub fn map_per_host(&mut self, name: &str, path: &str, kind: Kind, only_changed: bool) {
-        for (index, setting) in self.each(name) {
-            let applies = self.members[index].is_node || !path.starts_with("kubelet.");
-            if applies
-                && !(only_changed && setting.is_shipped)
-                && let Some(setting) = self.convert(setting, kind)
-            {
-                self.set_on_host(index, path, setting);
-            }
+    fn for_field(&mut self, rule: &Rule, setting: Setting, kind: Kind) -> Option<Setting> {
+        if matches!(rule.uses, table::Uses::SetUnless(value) if setting.text().eq_ignore_ascii_case(value)) {
+            return None;
         }
+        self.convert(setting, kind)
+            .filter(|setting| setting.value != "" && !settings::is_empty(&setting.value))
     }
 
     pub fn is_overridden(&self, path: &str) -> bool {
@@ -218,6 +227,11 @@ impl Mapper<'_> {
         }
     }
 
+    /// The hosts on which earlier rules have set an `ssh` or `kubelet` field.
+    pub fn set_so_far(&self, path: &str) -> Vec<(usize, Setting)> {
+        self.per_host_fields.get(path).cloned().unwrap_or_default()
+    }
+
     fn hoist_common_fields(&mut self) {
         let nodes = self.members.iter().filter(|member| member.is_node).count();
         for (path, settings) in std::mem::take(&mut self.per_host_fields) {
@@ -248,6 +262,12 @@ impl Mapper<'_> {
 
     /// Reports a setting that would change the cluster in a way that Keelson does not implement.
     pub fn refuse(&mut self, setting: &Setting, advice: &str) {
+        let ignore = format!("--ignore {} goes on without it", setting.name);
+        self.insist(setting, &if advice.is_empty() { ignore } else { format!("{advice}; {ignore}") });
+    }
+
+    /// The same, where the cluster would not work without the variable.
+    pub fn insist(&mut self, setting: &Setting, hint: &str) {
         let name = &setting.name;
         let what = match &setting.value {
             Json::Bool(_) | Json::Number(_) => format!("{name}: {}", setting.value),
@@ -256,8 +276,6 @@ impl Mapper<'_> {
             }
             _ => name.to_string(),
         };
-        let ignore = format!("--ignore {name} goes on without it");
-        let hint = if advice.is_empty() { ignore } else { format!("{advice}; {ignore}") };
         let problem = Problem::new(format!("Keelson does not implement `{what}`")).at(setting.place.clone());
         self.problems.insert(problem.hint(hint));
     }

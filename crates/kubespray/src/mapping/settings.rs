@@ -7,9 +7,9 @@ use keelson_problem::{Place, Problem};
 use keelson_yaml::{Text, Value as Yaml};
 use serde_json::Value as Json;
 
-use super::{Kind, Mapper, Member, text_of};
-use crate::inventory::{Definition, HostId};
-use crate::jinja::{Failure, Outcome};
+use super::{Kind, Mapper, text_of};
+use crate::inventory::{Definition, HostId, Owner};
+use crate::jinja::{Failure, Outcome, is_template};
 use crate::known;
 
 /// A variable's value, evaluated. Null and empty text count as unset, and make none.
@@ -31,6 +31,10 @@ impl Setting {
     pub fn text(&self) -> String {
         text_of(&self.value)
     }
+}
+
+pub(super) fn is_empty(value: &Json) -> bool {
+    value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(serde_json::Map::is_empty)
 }
 
 impl Mapper<'_> {
@@ -65,7 +69,10 @@ impl Mapper<'_> {
             (Ok(value), Yaml::Float(_, text)) if text_of(&value) != **text => (**text).into(),
             (Ok(_), Yaml::Int(_, text)) if text.len() > 1 && text.starts_with('0') => (**text).into(),
             (Ok(value), _) => value,
-            (Err(_), _) if written_as_shipped => Json::Null,
+            (Err(_), _) if written_as_shipped => {
+                self.unused.extend((definition.owner != Owner::RoleDefault).then(|| name.clone()));
+                Json::Null
+            }
             (Err(Failure { undefined: true, .. }), _) if traits.lacks_facts => {
                 let message =
                     format!("`{name}` needs the hosts' facts, so only commands that connect can use it");
@@ -92,7 +99,7 @@ impl Mapper<'_> {
     }
 
     /// The distinct evaluations of a variable, and for each member the index of its own.
-    fn evaluations(&mut self, name: &str) -> (Vec<Setting>, Vec<Option<usize>>) {
+    pub(super) fn evaluations(&mut self, name: &str) -> (Vec<Setting>, Vec<Option<usize>>) {
         let (mut settings, mut of_member) = (Vec::new(), Vec::new());
         if !self.is_defined(name) {
             return (settings, of_member);
@@ -156,44 +163,41 @@ impl Mapper<'_> {
         self.cluster_wide[name].clone()
     }
 
-    fn agree(&mut self, name: &str) -> Option<Setting> {
-        let (settings, of_member) = self.evaluations(name);
-        let is_etcd = name.starts_with("etcd_");
-        let is_affected = |member: &Member| if is_etcd { member.is_etcd } else { member.is_node };
-        // Kubespray writes most settings on the control planes, and these on every node.
-        let on_every_node = name.starts_with("containerd_");
-        let must_set =
-            |member: &Member| is_affected(member) && (is_etcd || on_every_node || member.is_control_plane);
-        let all = || self.members.iter().zip(&of_member);
-        let mut setting = all()
-            .filter(|(member, _)| is_affected(member))
-            .filter_map(|(member, found)| Some((member, &settings[(*found)?])));
-        let Some((first_member, first)) = setting.next() else { return settings.first().cloned() };
-        let other = match setting.find(|(_, other)| other.value != first.value) {
-            Some((member, other)) => Some((member, format!("another value at {}", other.place))),
-            None if first.is_shipped => None,
-            None => all()
-                .find(|(member, found)| must_set(member) && found.is_none())
-                .map(|(member, _)| (member, "none".to_owned())),
-        };
-        if let Some((member, what)) = other {
-            let (one, other) = (self.host_name(first_member.id), self.host_name(member.id));
-            let problem = Problem::new(format!(
-                "`{name}` holds for the whole cluster, but {one} has this value and {other} has {what}"
-            ));
-            self.problems.insert(problem.at(first.place.clone()).hint("set it once, in group_vars/all"));
-        }
-        Some(first.clone())
+    /// Whether the inventory only repeats one of Kubespray's templates, which works the value out from others.
+    pub fn is_formula(&self, name: &str) -> bool {
+        self.definitions(name).iter().all(|(_, definition)| {
+            let written = definition.node.to_json();
+            is_template(&written.to_string()) && known::is_shipped(name, &written)
+        })
     }
 
-    /// The cluster's value, unless it is one that Kubespray ships.
-    pub fn changed(&mut self, name: &str) -> Option<Setting> {
-        let is_shipped =
-            |(_, definition): &(usize, Arc<Definition>)| known::is_shipped(name, &definition.node.to_json());
-        if self.definitions(name).iter().all(is_shipped) {
+    /// The cluster's value, unless it is empty or a formula, for what Keelson works out by itself.
+    pub fn stated(&mut self, name: &str) -> Option<Setting> {
+        if self.is_formula(name) {
             return None;
         }
-        self.get(name).filter(|setting| !setting.is_shipped)
+        self.get(name).filter(|setting| !is_empty(&setting.value))
+    }
+
+    /// The cluster's value, for variables whose shipped values suit only the releases that they came with.
+    /// Those are named in a note.
+    pub fn customised(&mut self, name: &str) -> Option<Setting> {
+        let setting = if self.is_written_as_shipped(name) { None } else { self.get(name) };
+        if setting.as_ref().is_none_or(|setting| setting.is_shipped) {
+            self.pass_over(name);
+        }
+        setting.filter(|setting| !setting.is_shipped)
+    }
+
+    pub fn is_written_as_shipped(&self, name: &str) -> bool {
+        self.definitions(name)
+            .iter()
+            .all(|(_, definition)| known::is_shipped(name, &definition.node.to_json()))
+    }
+
+    /// Lists the variable, if it is set, in the note on those that are not used.
+    pub fn pass_over(&mut self, name: &str) {
+        self.unused.extend(self.defined.get(name).cloned());
     }
 
     pub fn default_of(&mut self, name: &str) -> Option<Setting> {

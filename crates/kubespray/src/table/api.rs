@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use serde_json::{Value as Json, json};
 
-use super::{Condition, Rule, custom, field, no_effect, only_default};
+use super::versions::version;
+use super::{Condition, Rule, custom, field, no_effect, noted, only_default};
 use crate::mapping::Kind::{List, Map, Number, Switch, Text};
 use crate::mapping::{Mapper, text_of};
 
@@ -16,7 +17,7 @@ const KUBE_VIP_BGP: Condition = Condition {
 };
 
 const fn kube_vip_env(name: &'static str, path: &'static str) -> Rule {
-    field(name, path, Text).when(KUBE_VIP).if_changed()
+    field(name, path, Text).when(KUBE_VIP)
 }
 
 pub(super) const RULES: &[Rule] = &[
@@ -28,24 +29,24 @@ pub(super) const RULES: &[Rule] = &[
         }
     })
     .when(KUBE_VIP),
-    field("kube_vip_version", "api.kubeVip.version", Text).when(KUBE_VIP).if_changed(),
+    version!("kube_vip_version", "api.kubeVip.version", 0, 9).when(KUBE_VIP),
     field("kube_vip_arp_enabled", "api.kubeVip.arp", Switch).when(KUBE_VIP).or_default(),
-    field("kube_vip_interface", "api.kubeVip.interface", Text).when(KUBE_VIP),
+    custom("kube_vip_interface", "api.kubeVip.interface", interface).when(KUBE_VIP),
     field("kube_vip_services_enabled", "api.kubeVip.services", Switch).when(KUBE_VIP),
     kube_vip_env("kube_vip_services_interface", "api.kubeVip.env.vip_servicesinterface"),
     kube_vip_env("kube_vip_cidr", "api.kubeVip.env.vip_subnet"),
-    kube_vip_env("kube_vip_dns_mode", "api.kubeVip.env.dns_mode"),
-    kube_vip_env("kube_vip_ddns_enabled", "api.kubeVip.env.vip_ddns"),
-    kube_vip_env("kube_vip_cp_detect", "api.kubeVip.env.cp_detect"),
-    kube_vip_env("kube_vip_enableServicesElection", "api.kubeVip.env.svc_election"),
+    kube_vip_env("kube_vip_dns_mode", "api.kubeVip.env.dns_mode").unless("first"),
+    kube_vip_env("kube_vip_ddns_enabled", "api.kubeVip.env.vip_ddns").unless("false"),
+    kube_vip_env("kube_vip_cp_detect", "api.kubeVip.env.cp_detect").unless("false"),
+    kube_vip_env("kube_vip_enableServicesElection", "api.kubeVip.env.svc_election").unless("false"),
     kube_vip_env("kube_vip_leader_election_enabled", "api.kubeVip.env.vip_leaderelection"),
-    kube_vip_env("kube_vip_leasename", "api.kubeVip.env.vip_leasename"),
-    kube_vip_env("kube_vip_svc_leasename", "api.kubeVip.env.svc_leasename"),
+    kube_vip_env("kube_vip_leasename", "api.kubeVip.env.vip_leasename").unless("plndr-cp-lock"),
+    kube_vip_env("kube_vip_svc_leasename", "api.kubeVip.env.svc_leasename").unless("plndr-svcs-lock"),
     kube_vip_env("kube_vip_leaseduration", "api.kubeVip.env.vip_leaseduration"),
     kube_vip_env("kube_vip_renewdeadline", "api.kubeVip.env.vip_renewdeadline"),
     kube_vip_env("kube_vip_retryperiod", "api.kubeVip.env.vip_retryperiod"),
-    kube_vip_env("kube_vip_enable_node_labeling", "api.kubeVip.env.enable_node_labeling"),
-    kube_vip_env("kube_vip_lb_enable", "api.kubeVip.env.lb_enable"),
+    kube_vip_env("kube_vip_enable_node_labeling", "api.kubeVip.env.enable_node_labeling").unless("false"),
+    kube_vip_env("kube_vip_lb_enable", "api.kubeVip.env.lb_enable").unless("false"),
     kube_vip_env("kube_vip_bgp_sourceif", "api.kubeVip.env.bgp_sourceif"),
     kube_vip_env("kube_vip_bgp_sourceip", "api.kubeVip.env.bgp_sourceip"),
     field("kube_vip_local_as", "api.kubeVip.bgp.asNumber", Text).when(KUBE_VIP_BGP),
@@ -56,6 +57,8 @@ pub(super) const RULES: &[Rule] = &[
         kube_vip_peers,
     )
     .when(KUBE_VIP_BGP),
+    kube_vip_env("kube_vip_lb_fwdmethod", "api.kubeVip.env.lb_fwdmethod").unless("local"),
+    noted("kube_vip_metrics_*", "Kubespray 2.31 does not read it either").when(KUBE_VIP),
     only_default("kube_vip_*", "").when(KUBE_VIP),
     custom(
         "loadbalancer_apiserver apiserver_loadbalancer_domain_name populate_loadbalancer_apiserver_to_hosts_file",
@@ -66,12 +69,23 @@ pub(super) const RULES: &[Rule] = &[
     custom("loadbalancer_apiserver_localhost use_localhost_as_kubeapi_loadbalancer", "api.localBalancer", local_balancer)
         .says("with no other balancer it stays on, so that no worker depends on the first control plane"),
     custom("supplementary_addresses_in_ssl_keys", "api.extraNames", |mapper| {
-        if let Some(names) = mapper.get_as("supplementary_addresses_in_ssl_keys", List) {
-            mapper.extend("api.extraNames", &names);
+        for names in mapper.distinct("supplementary_addresses_in_ssl_keys") {
+            if let Some(names) = mapper.convert(names, List) {
+                mapper.extend("api.extraNames", &names);
+            }
         }
     }),
     no_effect("loadbalancer_apiserver_* nginx_* haproxy_*", "the local balancer is Keelson's own, on `api.port`"),
 ];
+
+fn interface(mapper: &mut Mapper) {
+    let mut each = mapper.each("kube_vip_interface");
+    each.retain(|(index, _)| mapper.members[*index].is_control_plane);
+    match each.windows(2).find(|pair| pair[0].1.value != pair[1].1.value) {
+        Some(pair) => mapper.note(&pair[0].1, "`kube_vip_interface` differs between hosts, so each uses the interface on the virtual IP's subnet"),
+        None => each.iter().take(1).for_each(|(_, name)| mapper.set("api.kubeVip.interface", name)),
+    }
+}
 
 /// A router ID that differs from host to host is each host's address, which is Keelson's default.
 fn router_id(mapper: &mut Mapper) {
@@ -108,7 +122,7 @@ fn kube_vip_peers(mapper: &mut Mapper) {
 }
 
 fn external_balancer(mapper: &mut Mapper) {
-    let name = mapper.changed("apiserver_loadbalancer_domain_name");
+    let name = mapper.stated("apiserver_loadbalancer_domain_name");
     if let Some(name) = &name {
         mapper.extend("api.extraNames", &name.with([name.text()]));
     }
@@ -147,7 +161,10 @@ fn local_balancer(mapper: &mut Mapper) {
         Some(wanted) if wanted.value == false && !given.is_empty() => {
             mapper.note(
                 wanted,
-                "with no other balancer, workers still balance over the API servers by themselves",
+                format!(
+                    "with no other load balancer, workers balance over the API servers despite `{}`",
+                    wanted.name
+                ),
             );
         }
         _ => {}

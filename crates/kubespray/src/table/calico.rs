@@ -2,8 +2,9 @@
 
 use serde_json::{Value as Json, json};
 
+use super::add_ons::patching::{or_default, switched};
 use super::network::plugin;
-use super::{Condition, Rule, custom, field, host_field, no_effect, only_default};
+use super::{Condition, Rule, custom, field, host_field, left_out, no_effect, noted, only_default};
 use crate::mapping::Kind::{self, Flags, List, Number, Switch, Text};
 use crate::mapping::Mapper;
 
@@ -18,14 +19,14 @@ const fn calico(names: &'static str, path: &'static str, kind: Kind) -> Rule {
 }
 
 const fn node(names: &'static str, path: &'static str, kind: Kind) -> Rule {
-    field(names, path, kind).when(CALICO_OR_CANAL).if_changed()
+    field(names, path, kind).when(CALICO_OR_CANAL)
 }
 
 pub(super) const RULES: &[Rule] = &[
     custom("calico_datastore", "network.calico", |mapper| {
         mapper.draft.set("network.calico.calicoctl", true, None);
         if let Some(datastore) = mapper.get("calico_datastore").filter(|datastore| datastore.value != "kdd") {
-            mapper.note(&datastore, "Calico keeps its data in Kubernetes, not in etcd");
+            mapper.note(&datastore, "Calico keeps its data in Kubernetes, whatever `calico_datastore` says");
         }
     })
     .when(CALICO)
@@ -58,9 +59,12 @@ pub(super) const RULES: &[Rule] = &[
     calico("calico_ip_auto_method", "network.calico.addressDetection", Text),
     calico("calico_ip6_auto_method", "network.calico.addressDetection6", Text),
     calico("calico_wireguard_enabled", "network.calico.wireguard", Switch),
+    custom("calico_bpf_enabled calico_bpf_service_mode calico_bpf_log_level", "network.calico.felix kubeProxy.mode", bpf)
+        .when(CALICO)
+        .says("Calico then serves Services, and no kube-proxy runs"),
     calico("calico_allow_ip_forwarding", "network.calico.allowIpForwarding", Switch),
     calico("calico_ipam_strictaffinity", "network.calico.ipam.strictAffinity", Switch),
-    calico("calico_ipam_maxblocksperhost", "network.calico.ipam.maxBlocksPerHost", Number).if_changed(),
+    calico("calico_ipam_maxblocksperhost", "network.calico.ipam.maxBlocksPerHost", Number),
     calico("calico_upgrade_enabled", "network.calico.upgrade", Switch),
     calico("typha_enabled", "network.calico.typha.enabled", Switch),
     calico("typha_replicas", "network.calico.typha.replicas", Number),
@@ -71,6 +75,7 @@ pub(super) const RULES: &[Rule] = &[
     )
     .when(CALICO_OR_CANAL),
     calico("global_as_num", "network.calico.bgp.asNumber", Text),
+    calico("nodeToNodeMeshEnabled", "network.calico.bgp.mesh", Switch),
     calico("calico_bgp_listen_port", "network.calico.bgp.listenPort", Number),
     calico("calico_advertise_cluster_ips", "network.calico.bgp.advertiseClusterIps", Switch),
     calico("calico_advertise_service_external_ips", "network.calico.bgp.externalIps", List),
@@ -114,19 +119,27 @@ pub(super) const RULES: &[Rule] = &[
     node("calico_node_extra_envs", "network.calico.env", Flags),
     node("calico_node_cpu_requests", "network.calico.resources.requests.cpu", Text),
     node("calico_node_memory_requests", "network.calico.resources.requests.memory", Text),
-    node("calico_node_cpu_limit", "network.calico.resources.limits.cpu", Text),
+    custom("calico_node_cpu_limit", "network.calico.resources.limits.cpu", cpu_limit).when(CALICO_OR_CANAL),
     node("calico_node_memory_limit", "network.calico.resources.limits.memory", Text),
     no_effect(
         "calico_crds_* calicoctl_alternate_download_url calico_kubeconfig_wait_timeout",
         "the CRDs come with Calico's manifest",
     ),
+    noted("calico_cni_name", "the network is called k8s-pod-network").when(CALICO_OR_CANAL).same_default(),
+    left_out("calico_apiserver_enabled", "calicoctl reads and writes Calico's resources without it").when(CALICO),
+    noted(
+        "calico_cni_log_file_path calico_healthhost calico_cert_dir calico_baremetal_nodename calico_ipv4pool_ipip \
+         calico_wireguard_packages calico_wireguard_repo calico_cni_pool* typha_prometheusmetrics*",
+        "Calico's manifest decides it",
+    )
+    .when(CALICO_OR_CANAL),
     only_default("calico_* calicoctl_* typha_*", "").when(CALICO_OR_CANAL),
 ];
 
 fn encapsulation(mapper: &mut Mapper) {
     let old_switch =
         mapper.get_as("ipip", Switch).map(|on| on.with(if on.value == true { "Always" } else { "Never" }));
-    let old = mapper.changed("ipip_mode").or(old_switch);
+    let old = mapper.stated("ipip_mode").or(old_switch);
     if let Some(old) = &old {
         mapper.set("network.calico.vxlanMode", &old.with("Never"));
     }
@@ -143,6 +156,36 @@ fn encapsulation(mapper: &mut Mapper) {
             _ => setting.text(),
         };
         mapper.set(&format!("network.calico.{field}"), &setting.with(mode));
+    }
+}
+
+fn bpf(mapper: &mut Mapper) {
+    let Some(on) = switched(mapper, "calico_bpf_enabled", true) else { return };
+    mapper.set("network.calico.felix.bpfEnabled", &on);
+    mapper.set("kubeProxy.mode", &on.with("none"));
+    for (name, field) in
+        [("calico_bpf_service_mode", "bpfExternalServiceMode"), ("calico_bpf_log_level", "bpfLogLevel")]
+    {
+        if let Some(setting) = mapper.get_as(name, Text) {
+            mapper.set(&format!("network.calico.felix.{field}"), &setting);
+        }
+    }
+}
+
+/// Zero is no limit. A limit must not be below the request, which is 250m in Calico's manifest.
+fn cpu_limit(mapper: &mut Mapper) {
+    let Some(limit) = mapper.get_as("calico_node_cpu_limit", Text).filter(|limit| limit.value != "0") else {
+        return;
+    };
+    mapper.set("network.calico.resources.limits.cpu", &limit);
+    if limit
+        .text()
+        .strip_suffix('m')
+        .and_then(|millis| millis.parse().ok())
+        .is_some_and(|millis: u32| millis < 250)
+        && let Some(request) = or_default(mapper, "calico_node_cpu_requests", Text)
+    {
+        mapper.set("network.calico.resources.requests.cpu", &request);
     }
 }
 

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
-use super::{Condition, Rule, custom, field, no_effect, noted, only_default, refused};
+use super::{Condition, Rule, custom, dormant, field, left_out, no_effect, noted, only_default};
 use crate::mapping::Kind::{self, List, Map, Number, Switch, Text};
 use crate::mapping::{Mapper, Setting, text_of};
 
@@ -21,12 +21,12 @@ macro_rules! runtime {
 }
 
 const fn config(name: &'static str, path: &'static str, kind: Kind) -> Rule {
-    field(name, path, kind).if_changed()
+    field(name, path, kind)
 }
 
 pub(super) const RULES: &[Rule] = &[
     custom("container_manager", "containerd", |mapper| match mapper.get("container_manager") {
-        Some(manager) if manager.value == "docker" => mapper.note(&manager, "the runtime is containerd, in Docker's place; it runs the same images"),
+        Some(manager) if manager.value == "docker" => mapper.note(&manager, "`container_manager` gives containerd, in Docker's place; it runs the same images"),
         Some(manager) if manager.value != "containerd" => mapper.refuse(&manager, "the runtime is containerd"),
         _ => {}
     })
@@ -39,6 +39,9 @@ pub(super) const RULES: &[Rule] = &[
         }
     })
     .says("only containerd's usual socket is taken"),
+    field("containerd_static_binary", "containerd.staticBinary", Switch)
+        .unless("false")
+        .says("a host whose glibc is too old gets the static build either way"),
     field("containerd_storage_dir", "containerd.dataFolder", Text),
     config("containerd_state_dir", "containerd.config.state", Text),
     config("containerd_oom_score", "containerd.config.oom_score", Number),
@@ -55,8 +58,15 @@ pub(super) const RULES: &[Rule] = &[
     config("containerd_disable_apparmor", runtime!(".disable_apparmor"), Switch),
     config("enable_cdi", runtime!(".enable_cdi"), Switch),
     config("containerd_extra_runtime_args", runtime!(""), Map),
-    config("containerd_default_runtime", runtime!(".containerd.default_runtime_name"), Text),
-    custom("containerd_additional_runtimes", runtime!(".containerd.runtimes"), runtimes),
+    custom("containerd_default_runtime", runtime!(".containerd.default_runtime_name"), |mapper| {
+        match mapper.get("containerd_default_runtime") {
+            // Until 2.15 it was a map, for a shim that containerd has removed.
+            Some(old) if old.value.is_object() => mapper.pass_over(&old.name),
+            Some(name) => mapper.set(runtime!(".containerd.default_runtime_name"), &name),
+            None => {}
+        }
+    }),
+    custom("containerd_additional_runtimes", runtime!(".containerd.runtimes"), runtimes).says("every node's containerd knows those of all groups"),
     config("containerd_snapshotter", "containerd.config.plugins.\"io.containerd.cri.v1.images\".snapshotter", Text),
     config(
         "containerd_image_pull_progress_timeout",
@@ -76,13 +86,28 @@ pub(super) const RULES: &[Rule] = &[
     )
     .says("Docker's count where `container_manager` is `docker` or unset"),
     noted("docker_*", "it configures Docker, and the runtime is containerd").when(DOCKER),
- only_default("containerd_extra_args containerd_config", "use --set containerd.config"),
-    refused("kata_containers_enabled gvisor_enabled crun_enabled youki_enabled", "install it, and list it in `containerd_additional_runtimes`"),
-    refused("containerd_tracing_enabled", "use --set containerd.config"),
+    only_default(
+        "containerd_extra_args containerd_config containerd_runtimes containerd_untrusted_* containerd_metadata_root_dir",
+        "use --set containerd.config",
+    ),
+    noted(
+        "containerd_limit_* containerd_base_runtime_spec_rlimit_nofile containerd_debug_* containerd_discard_unpacked_layers \
+         containerd_*_hugetlb_controller containerd_*_dir runc_bin_dir cri_stop_containers_grace_period",
+        "Keelson writes containerd's unit, and `containerd.config` changes its configuration",
+    ),
+    left_out(
+        "kata_containers_enabled gvisor_enabled crun_enabled youki_enabled",
+        "install it, and list it in `containerd_additional_runtimes`",
+    ),
+    left_out("containerd_tracing_enabled", "use --set containerd.config"),
     no_effect(
-        "dockerproject_* crio_* cri_dockerd_* rkt_* kata_* gvisor_* crun_* youki_* containerd_tracing_* nerdctl_* skopeo_* \
-         containerd_*_repo_base_url containerd_*_repo_gpgkey containerd_*_repo_repokey containerd_use_config_path",
-        "they belong to runtimes, tools and packages that Keelson does not install",
+        "nerdctl_* skopeo_* containerd_*_repo_base_url containerd_*_repo_gpgkey containerd_*_repo_repokey \
+         containerd_use_config_path containerd_package* containerd_supported_distributions runc_package_name",
+        "they are for tools and packages that Keelson does not install",
+    ),
+    dormant(
+        "dockerproject_* crio_* cri_dockerd_* rkt_* kata_* gvisor_* crun_* youki_* containerd_tracing_*",
+        "they belong to runtimes and features that Keelson does not install",
     ),
 ];
 
@@ -113,14 +138,20 @@ fn items(setting: &Setting) -> impl Iterator<Item = &Json> {
 }
 
 fn runtimes(mapper: &mut Mapper) {
-    let Some(list) = mapper.get_as("containerd_additional_runtimes", List) else { return };
-    for runtime in items(&list) {
+    let lists = mapper.distinct("containerd_additional_runtimes");
+    let lists = Vec::from_iter(lists.into_iter().filter_map(|list| mapper.convert(list, List)));
+    let mut seen = IndexMap::new();
+    for (list, runtime) in lists.iter().flat_map(|list| items(list).map(move |runtime| (list, runtime))) {
+        let name = text_of(&runtime["name"]);
+        if *seen.entry(name.clone()).or_insert(runtime) != runtime {
+            mapper.disagree(list, &format!("hosts differ in the runtime {name}"), false);
+        }
         // Kubespray has users write the booleans among the options as text.
         let option = |(key, value): (&String, &Json)| {
             (key.clone(), text_of(value).parse::<bool>().map_or(value.clone(), Json::from))
         };
         let options: Json = runtime["options"].as_object().into_iter().flatten().map(option).collect();
-        let path = format!("{}.\"{}\"", runtime!(".containerd.runtimes"), text_of(&runtime["name"]));
+        let path = format!("{}.\"{name}\"", runtime!(".containerd.runtimes"));
         mapper.set(&path, &list.with(json!({"runtime_type": runtime["type"], "options": options})));
     }
 }
@@ -136,11 +167,18 @@ fn registries(mapper: &mut Mapper) {
     };
     let mirrors_at =
         |urls: &Json| one_or_many(urls).into_iter().map(|url| json!({"url": url})).collect::<Json>();
-    let mut changed =
-        |name: &str, kind| mapper.changed(name).and_then(|setting| mapper.convert(setting, kind));
+    let mut stated = |name: &str, kind| mapper.stated(name).and_then(|setting| mapper.convert(setting, kind));
 
-    let lists = ["containerd_registries_mirrors", "containerd_registry_auth"].map(|name| changed(name, List));
-    let maps = ["containerd_registries", "containerd_insecure_registries"].map(|name| changed(name, Map));
+    let lists = ["containerd_registries_mirrors", "containerd_registry_auth"].map(|name| stated(name, List));
+    let mirrors = stated("containerd_registries", Map);
+    // Until 2.21 it was a list of names, which were reached by plain HTTP.
+    let insecure = mapper.stated("containerd_insecure_registries").and_then(|given| match &given.value {
+        Json::Array(names) => {
+            Some(given.with(names.iter().map(|name| (text_of(name), Json::Null)).collect::<Json>()))
+        }
+        _ => mapper.convert(given, Map),
+    });
+    let maps = [mirrors, insecure];
     if (DOCKER.holds)(mapper) {
         if let Some(list) = mapper.get_as("docker_insecure_registries", List) {
             items(&list).for_each(|name| set(&list, &text_of(name), "insecure", true.into()));

@@ -1,7 +1,10 @@
 //! The API server, the controller manager, the scheduler and certificates.
 
-use super::{Condition, Rule, custom, field, no_effect, noted, only_default, refused};
+use serde_json::Value as Json;
+
+use super::{Condition, Rule, custom, dormant, field, left_out, no_effect, noted, only_default, refused};
 use crate::mapping::Kind::{Flags, Gates, Joined, List, Lowercase, Seconds, Switch, Text};
+use crate::mapping::Mapper;
 
 const OIDC: Condition =
     Condition { text: "`kube_oidc_auth`", holds: |mapper| mapper.is_on("kube_oidc_auth") };
@@ -36,53 +39,35 @@ pub(super) const RULES: &[Rule] = &[
     field("kube_version", "kubernetes.version", Text).says("with or without the `v`"),
     field("cluster_name", "name", Lowercase).or_default(),
     field("kube_feature_gates", "kubernetes.featureGates", Gates),
-    field("kube_apiserver_feature_gates", api_flag!("feature-gates"), Joined).if_changed(),
-    field("kube_controller_feature_gates", controller_flag!("feature-gates"), Joined).if_changed(),
-    field("kube_scheduler_feature_gates", scheduler_flag!("feature-gates"), Joined).if_changed(),
-    field("kube_log_level", common_flag!("v", "kubelet.extraArgs.v"), Text).if_changed(),
-    field("kube_profiling", common_flag!("profiling"), Switch).if_changed(),
+    field("kube_apiserver_feature_gates", api_flag!("feature-gates"), Joined),
+    field("kube_controller_feature_gates", controller_flag!("feature-gates"), Joined),
+    field("kube_scheduler_feature_gates", scheduler_flag!("feature-gates"), Joined),
+    field("kube_log_level", common_flag!("v", "kubelet.extraArgs.v"), Text),
+    field("kube_profiling", common_flag!("profiling"), Switch),
     field("tls_min_version", common_flag!("tls-min-version", "kubelet.config.tlsMinVersion"), Text),
-    custom(
-        "tls_cipher_suites",
-        common_flag!("tls-cipher-suites", "kubelet.config.tlsCipherSuites"),
-        |mapper| {
-            let Some(suites) =
-                mapper.get_as("tls_cipher_suites", List).filter(|suites| !suites.value[0].is_null())
-            else {
-                return;
-            };
-            mapper.set("kubelet.config.tlsCipherSuites", &suites);
-            let joined = suites.with(Joined.convert(&suites.value));
-            common_flag!("tls-cipher-suites").split(' ').for_each(|path| mapper.set(path, &joined));
-        },
-    ),
-    field("kube_apiserver_enable_admission_plugins", "kubernetes.apiServer.enableAdmissionPlugins", List)
-        .if_changed(),
+    field("tls_cipher_suites", "kubernetes.tls.cipherSuites", List),
+    field("kube_apiserver_enable_admission_plugins", "kubernetes.apiServer.enableAdmissionPlugins", List),
     field("kube_apiserver_disable_admission_plugins", "kubernetes.apiServer.disableAdmissionPlugins", List),
     field("kube_apiserver_node_port_range", "kubernetes.apiServer.nodePortRange", Text),
-    field("kube_api_anonymous_auth", api_flag!("anonymous-auth"), Switch).if_changed(),
-    field("kube_api_aggregator_routing", api_flag!("enable-aggregator-routing"), Switch).if_changed(),
-    field("kube_api_runtime_config", api_flag!("runtime-config"), Joined).if_changed(),
-    field("kube_apiserver_bind_address", api_flag!("bind-address"), Text).if_changed(),
-    field("kube_apiserver_request_timeout", api_flag!("request-timeout"), Text).if_changed(),
-    field("kube_apiserver_etcd_compaction_interval", api_flag!("etcd-compaction-interval"), Text)
-        .if_changed(),
-    field("kube_apiserver_service_account_lookup", api_flag!("service-account-lookup"), Switch).if_changed(),
+    field("kube_api_anonymous_auth", api_flag!("anonymous-auth"), Switch),
+    field("kube_api_aggregator_routing", api_flag!("enable-aggregator-routing"), Switch),
+    field("kube_api_runtime_config", api_flag!("runtime-config"), Joined),
+    field("kube_apiserver_bind_address", api_flag!("bind-address"), Text),
+    field("kube_apiserver_request_timeout", api_flag!("request-timeout"), Text),
+    field("kube_apiserver_etcd_compaction_interval", api_flag!("etcd-compaction-interval"), Text),
+    field("kube_apiserver_service_account_lookup", api_flag!("service-account-lookup"), Switch),
     field(
         "kube_apiserver_pod_eviction_not_ready_timeout_seconds",
         api_flag!("default-not-ready-toleration-seconds"),
         Text,
-    )
-    .if_changed(),
+    ),
     field(
         "kube_apiserver_pod_eviction_unreachable_timeout_seconds",
         api_flag!("default-unreachable-toleration-seconds"),
         Text,
-    )
-    .if_changed(),
-    field("kubelet_preferred_address_types", api_flag!("kubelet-preferred-address-types"), Joined)
-        .if_changed(),
-    field("event_ttl_duration", api_flag!("event-ttl"), Text).if_changed(),
+    ),
+    field("kubelet_preferred_address_types", api_flag!("kubelet-preferred-address-types"), Joined),
+    field("event_ttl_duration", api_flag!("event-ttl"), Text),
     field("kube_oidc_url", api_flag!("oidc-issuer-url"), Text).when(OIDC),
     field("kube_oidc_client_id", api_flag!("oidc-client-id"), Text).when(OIDC),
     field("kube_oidc_ca_file", api_flag!("oidc-ca-file"), Text)
@@ -93,33 +78,27 @@ pub(super) const RULES: &[Rule] = &[
     field("kube_oidc_groups_claim", api_flag!("oidc-groups-claim"), Text).when(OIDC),
     field("kube_oidc_groups_prefix", api_flag!("oidc-groups-prefix"), Text).when(OIDC),
     custom("kube_oidc_auth", api_flag!("oidc-*"), |_| {}),
-    field("kube_controller_node_monitor_grace_period", controller_flag!("node-monitor-grace-period"), Text)
-        .if_changed(),
-    field("kube_controller_node_monitor_period", controller_flag!("node-monitor-period"), Text).if_changed(),
+    field("kube_controller_node_monitor_grace_period", controller_flag!("node-monitor-grace-period"), Text),
+    field("kube_controller_node_monitor_period", controller_flag!("node-monitor-period"), Text),
     field(
         "kube_controller_terminated_pod_gc_threshold",
         controller_flag!("terminated-pod-gc-threshold"),
         Text,
-    )
-    .if_changed(),
-    field("kube_controller_manager_bind_address", controller_flag!("bind-address"), Text).if_changed(),
+    ),
+    field("kube_controller_manager_bind_address", controller_flag!("bind-address"), Text),
     field(
         "kube_controller_manager_leader_elect_lease_duration",
         controller_flag!("leader-elect-lease-duration"),
         Text,
-    )
-    .if_changed(),
+    ),
     field(
         "kube_controller_manager_leader_elect_renew_deadline",
         controller_flag!("leader-elect-renew-deadline"),
         Text,
-    )
-    .if_changed(),
-    field("kube_scheduler_bind_address", scheduler_flag!("bind-address"), Text).if_changed(),
-    field("kube_scheduler_leader_elect_lease_duration", scheduler_flag!("leader-elect-lease-duration"), Text)
-        .if_changed(),
-    field("kube_scheduler_leader_elect_renew_deadline", scheduler_flag!("leader-elect-renew-deadline"), Text)
-        .if_changed(),
+    ),
+    field("kube_scheduler_bind_address", scheduler_flag!("bind-address"), Text),
+    field("kube_scheduler_leader_elect_lease_duration", scheduler_flag!("leader-elect-lease-duration"), Text),
+    field("kube_scheduler_leader_elect_renew_deadline", scheduler_flag!("leader-elect-renew-deadline"), Text),
     field(
         "apiserver_custom_flags kube_kubeadm_apiserver_extra_args",
         "kubernetes.apiServer.extraArgs",
@@ -136,7 +115,7 @@ pub(super) const RULES: &[Rule] = &[
         Flags,
     ),
     field("auto_renew_certificates", "certificates.autoRenew", Switch)
-        .says("unset, hosts renew their certificates"),
+        .says("unset, it is on; off, `apply` and upgrades renew, kubelets still rotate, and a host steps in during a certificate's last tenth"),
     custom("kube_cert_validity_period", "certificates.validityDays", |mapper| {
         if let Some(period) = mapper.get_as("kube_cert_validity_period", Seconds) {
             mapper.set(
@@ -162,10 +141,26 @@ pub(super) const RULES: &[Rule] = &[
         "auto_renew_certificates_systemd_calendar",
         "a certificate is renewed when a third of its life is left",
     ),
-    no_effect(
-        "kube_encrypt_secret_data kube_encrypt_token",
-        "Secrets are always encrypted, under a key that only the control planes hold",
-    ),
+    custom("kube_encrypt_secret_data", "kubernetes", |mapper| {
+        if mapper.get_as("kube_encrypt_secret_data", Switch).is_some_and(|on| on.value == false) {
+            mapper.pass_over("kube_encrypt_secret_data");
+        }
+    })
+    .says("Secrets are always encrypted"),
+    no_effect("kube_encrypt_token", "Secrets are encrypted under a key that only the control planes hold"),
+    noted("kube_encryption_algorithm", "new keys are for secretbox").same_default(),
+    only_default("kube_encryption_resources", "Secrets alone are encrypted").same_default(),
+    custom("kube_asymmetric_encryption_algorithm", "certificates.serviceAccountKey", |mapper| {
+        let Some(algorithm) = mapper.get_as("kube_asymmetric_encryption_algorithm", Lowercase) else { return };
+        mapper.set("certificates.serviceAccountKey", &algorithm);
+        if algorithm.value != "ecdsa-p256" {
+            mapper.note(&algorithm, "`kube_asymmetric_encryption_algorithm` holds for the service-account key alone: certificates have ECDSA P-256 keys");
+        }
+    })
+    .says("certificates always have ECDSA P-256 keys"),
+    noted("certificates_key_size", "certificates have ECDSA P-256 keys"),
+    noted("kube_ca_cert_validity_period", "a CA lasts ten years").same_default(),
+    noted("certificates_duration", "etcd's certificates last as long as the others, and are renewed with them"),
     noted(
         "kubeconfig_localhost kubeconfig_localhost_ansible_host artifacts_dir",
         "`keelson kubeconfig` writes the credentials",
@@ -183,23 +178,45 @@ pub(super) const RULES: &[Rule] = &[
          kubeadm_upgrade_auto_cert_renewal skip_non_kubeadm_warning discovery_timeout remove_anonymous_access",
         "Keelson uses no kubeadm, and publishes no anonymous cluster-info",
     ),
-    no_effect(
-        "apiserver_extra_volumes controller_manager_extra_volumes scheduler_extra_volumes ssl_ca_dirs",
-        "the control plane runs on the host, and sees all its files",
-    ),
-    only_default("kubeadm_patches kubeadm_feature_gates kubeadm_*_phases_skip", "Keelson uses no kubeadm"),
+    custom(
+        "apiserver_extra_volumes controller_manager_extra_volumes scheduler_extra_volumes",
+        "kubernetes.*.extraArgs",
+        |_| {},
+    )
+    .says("the control plane runs on the host, so a flag that names a `mountPath` gets the `hostPath`"),
+    no_effect("ssl_ca_dirs kube_script_dir kube_token_dir kubeadm_patches_dir", "Keelson has no such directory"),
+    custom("kubeadm_patches", "kubernetes", patches)
+        .says("those of static pods' metadata get a note, and the others are refused"),
+    only_default("kubeadm_feature_gates", "Keelson uses no kubeadm"),
+    noted("kubeadm_*", "Keelson uses no kubeadm"),
+    only_default("kube_apiserver_admission_control", "use `kube_apiserver_enable_admission_plugins`"),
+    refused("kube_basic_auth podsecuritypolicy_enabled", "Kubernetes has removed it"),
+    left_out("dynamic_kubelet_configuration", "Kubernetes has removed it"),
+    left_out("kube_token_auth", "Kubespray 2.31 gives the API server no token file either"),
+    left_out("kube_apiserver_tracing", "name a file on the control planes with `tracing-config-file` in `kube_kubeadm_apiserver_extra_args`"),
     refused(
-        "kube_basic_auth podsecuritypolicy_enabled dynamic_kubelet_configuration",
-        "Kubernetes has removed it",
-    ),
-    refused(
-        "kube_apiserver_use_authorization_config_file kube_apiserver_tracing",
+        "kube_apiserver_use_authorization_config_file",
         "put the configuration file on the control planes, and name it in `kube_kubeadm_apiserver_extra_args`",
     ),
-    no_effect(
+    dormant(
         "podsecuritypolicy_* kube_apiserver_tracing_* \
          kube_apiserver_authorization_config_* kube_api_pwd kube_users kube_users_dir \
          dynamic_kubelet_configuration_dir default_kubelet_config_dir",
-        "they belong to features that are refused when on",
+        "they belong to features that are refused or left out",
     ),
 ];
+
+fn patches(mapper: &mut Mapper) {
+    let Some(patches) = mapper.stated("kubeadm_patches") else { return };
+    // Until 2.26 it was a map with a switch.
+    if Switch.convert(&patches.value["enabled"]) == Some(false.into()) && patches.value.is_object() {
+        return;
+    }
+    let is_metadata = |item: &Json| {
+        item["patch"].as_object().is_some_and(|patch| patch.keys().all(|key| key == "metadata"))
+    };
+    match patches.value.as_array().is_some_and(|items| items.iter().all(is_metadata)) {
+        true => mapper.note(&patches, "`kubeadm_patches` has no effect: the control plane runs in no pods to label"),
+        false => mapper.refuse(&patches, "the control plane runs as systemd units; give flags in `kube_kubeadm_apiserver_extra_args` and its like"),
+    }
+}

@@ -1,30 +1,17 @@
-//! Versions, download modes, mirrors, images and the user's own `downloads`.
+//! Download modes, mirrors, images and the user's own `downloads`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use keelson_spec::Version;
 use serde_json::{Value as Json, json};
 
-use super::calico::CALICO_OR_CANAL;
+use super::mirrors::{self, FILES};
 use super::network::plugin;
-use super::{Rule, containerd, custom, field, no_effect, only_default};
-use crate::inventory::Definition;
+use super::{Rule, custom, field, no_effect, noted};
+use crate::inventory::{Definition, HostId};
 use crate::known;
 use crate::mapping::Kind::{List, Number, Switch, Text};
 use crate::mapping::{Mapper, Setting, text_of};
-
-/// The prefix of Kubespray's variables for a file, its name in the catalogue, and the variable for its version.
-const FILES: [(&str, &str, &str); 9] = [
-    ("kubelet", "kubelet", "kube_version"),
-    ("kubectl", "kubectl", "kube_version"),
-    ("etcd", "etcd", "etcd_version"),
-    ("containerd", "containerd", "containerd_version"),
-    ("runc", "runc", "runc_version"),
-    ("cni", "cni-plugins", "cni_version"),
-    ("crictl", "crictl", "crictl_version"),
-    ("calicoctl", "calicoctl", "calico_version"),
-    ("helm", "helm", "helm_version"),
-];
 
 /// The prefix of Kubespray's variables for an image, and its name in the catalogue or upstream.
 const IMAGES: [(&str, &str); 10] = [
@@ -40,58 +27,7 @@ const IMAGES: [(&str, &str); 10] = [
     ("multus", "ghcr.io/k8snetworkplumbingwg/multus-cni"),
 ];
 
-macro_rules! version {
-    ($name:literal, $path:literal, $major:literal, $minor:literal) => {
-        custom($name, $path, |mapper| version(mapper, $name, $path, Version::new($major, $minor, 0)))
-            .says(concat!("a shipped default before ", $major, ".", $minor, " leaves Keelson's, with a note"))
-    };
-}
-
 pub(super) const RULES: &[Rule] = &[
-    version!("etcd_version", "etcd.version", 3, 5),
-    custom("containerd_version", "containerd.version", |mapper| {
-        version(mapper, "containerd_version", "containerd.version", Version::new(1, 7, 0));
-        containerd::adapt_to_version_one(mapper);
-    })
-    .says("a shipped default before 1.7 leaves Keelson's, with a note"),
-    version!("runc_version", "containerd.runcVersion", 1, 1),
-    version!("cni_version", "network.cniPluginsVersion", 1, 0),
-    version!("crictl_version", "artifacts.files.crictl.version", 1, 26),
-    version!("coredns_version", "dns.version", 1, 10),
-    version!("calico_version", "network.calico.version", 3, 30).when(CALICO_OR_CANAL),
-    version!("flannel_version", "network.flannel.version", 0, 22).when(super::network::FLANNEL),
-    field("pod_infra_version", "artifacts.imageOverrides.pause.tag", Text).if_changed(),
-    custom("download_run_once download_localhost download_delegate", "artifacts.mode artifacts.delegate", mode)
-        .says("with none of them set, the operator's machine downloads, where Kubespray has each host do it"),
-    field("download_compress", "artifacts.compress", Number).if_changed(),
-    field("download_always_pull", "artifacts.alwaysPull", Switch),
-    field("download_container", "artifacts.preloadImages", Switch),
-    field("download_validate_certs", "artifacts.verifyTls", Switch).says("checksums hold either way"),
-    field("download_retries", "artifacts.retries", Number),
-    field("download_cache_dir", "artifacts.cache", Text).if_changed(),
-    field("skip_downloads", "artifacts.skip", Switch),
-    field("local_release_dir", "artifacts.releaseDir", Text).if_changed(),
-    field("dl_k8s_io_url", "artifacts.sites.\"dl.k8s.io\"", Text).if_changed(),
-    field("github_url", "artifacts.sites.\"github.com\"", Text).if_changed(),
-    field("get_helm_url", "artifacts.sites.\"get.helm.sh\"", Text).if_changed(),
-    custom(
-        "kubelet_download_url kubectl_download_url etcd_download_url containerd_download_url runc_download_url cni_download_url \
-         crictl_download_url calicoctl_download_url helm_download_url kubelet_binary_checksum kubectl_binary_checksum \
-         etcd_binary_checksum containerd_archive_checksum runc_binary_checksum cni_binary_checksum crictl_binary_checksum \
-         calicoctl_binary_checksum helm_archive_checksum kubelet_checksums kubectl_checksums etcd_binary_checksums \
-         containerd_archive_checksums runc_checksums cni_binary_checksums crictl_checksums calicoctl_binary_checksums",
-        "artifacts.files",
-        files,
-    )
-    .says("the other Kubernetes programs are fetched from beside the kubelet"),
-    custom("kube_image_repo docker_image_repo quay_image_repo github_image_repo", "artifacts.imageRepos", image_repos),
-    custom(
-        "pod_infra_image_* coredns_image_repo coredns_image_tag calico_node_image_* calico_cni_image_* calico_policy_image_* \
-         calico_typha_image_* flannel_image_* flannel_init_image_* kube_vip_image_* multus_image_* *_digest_checksum",
-        "artifacts.imageOverrides",
-        images,
-    ),
-    custom("downloads", "artifacts.downloads", own_downloads).says("entries that Kubespray ships are left to Keelson's catalogue"),
     custom("image_arch host_architecture", "hosts.arch", |mapper| {
         for name in ["host_architecture", "image_arch"] {
             for (index, arch) in mapper.each(name).into_iter().filter(|(_, arch)| !arch.is_shipped) {
@@ -99,6 +35,39 @@ pub(super) const RULES: &[Rule] = &[
             }
         }
     }),
+    custom("download_run_once download_localhost download_delegate", "artifacts.mode artifacts.delegate", mode)
+        .says("with none of them set, the operator's machine downloads, where Kubespray has each host do it"),
+    field("download_compress", "artifacts.compress", Number),
+    field("download_always_pull", "artifacts.alwaysPull", Switch),
+    field("download_container", "artifacts.preloadImages", Switch),
+    field("download_validate_certs", "artifacts.verifyTls", Switch).says("checksums hold either way"),
+    field("download_retries", "artifacts.retries", Number),
+    field("download_cache_dir", "artifacts.cache", Text),
+    field("skip_downloads", "artifacts.skip", Switch),
+    field("local_release_dir", "artifacts.releaseDir", Text),
+    field("dl_k8s_io_url", "artifacts.sites.\"dl.k8s.io\"", Text).unless("https://dl.k8s.io"),
+    field("github_url", "artifacts.sites.\"github.com\"", Text).unless("https://github.com"),
+    field("get_helm_url", "artifacts.sites.\"get.helm.sh\"", Text).unless("https://get.helm.sh"),
+    custom(
+        "kubelet_download_url kubectl_download_url etcd_download_url containerd_download_url runc_download_url cni_download_url \
+         crictl_download_url calicoctl_download_url helm_download_url kubelet_binary_checksum kubectl_binary_checksum \
+         etcd_binary_checksum containerd_archive_checksum runc_binary_checksum cni_binary_checksum crictl_binary_checksum \
+         calicoctl_binary_checksum helm_archive_checksum kubelet_checksums kubectl_checksums etcd_binary_checksums \
+         containerd_archive_checksums runc_checksums cni_binary_checksums crictl_checksums calicoctl_binary_checksums \
+         containerd_static_archive_checksum containerd_static_archive_checksums",
+        "artifacts.files",
+        mirrors::files,
+    )
+    .says("the other Kubernetes programs are fetched from beside the kubelet; an address written for Kubespray 2.27 or earlier gets a `v` before each version"),
+    custom("kube_image_repo docker_image_repo quay_image_repo github_image_repo", "artifacts.imageRepos", image_repos),
+    custom(
+        "pod_infra_image_* coredns_image_repo coredns_image_tag calico_node_image_* calico_cni_image_* calico_policy_image_* \
+         calico_typha_image_* flannel_image_* flannel_init_image_* kube_vip_image_* multus_image_* *_digest_checksum",
+        "artifacts.imageOverrides",
+        |mapper| images(mapper, &IMAGES),
+    )
+    .says("a shipped default leaves Keelson's, with a note"),
+    custom("downloads", "artifacts.downloads", own_downloads).says("entries that Kubespray ships are left to Keelson's catalogue"),
     no_effect(
         "download_force_cache download_keep_remote_cache download_defaults skip_kubeadm_images container_manager_on_localhost \
          image_*_command image_*_on_localhost image_command_tool",
@@ -109,31 +78,12 @@ pub(super) const RULES: &[Rule] = &[
          yq_version",
         "they are for programs that Keelson does not fetch, or only feed other variables",
     ),
-    only_default("k8s_image_pull_policy", "images are loaded before they are needed"),
+    noted("k8s_image_pull_policy", "images are loaded before they are needed").same_default(),
 ];
-
-fn version(mapper: &mut Mapper, name: &str, path: &str, oldest: Version) {
-    let is_computed = |(_, definition): &(usize, Arc<Definition>)| {
-        let written = definition.node.to_json();
-        text_of(&written).contains('{') && known::is_shipped(name, &written)
-    };
-    if mapper.is_overridden(path) || mapper.definitions(name).iter().all(is_computed) {
-        return;
-    }
-    match mapper.get(name) {
-        Some(given)
-            if given.is_shipped && !given.text().parse().is_ok_and(|version: Version| version >= oldest) =>
-        {
-            mapper.note(&given, format!("`{name}` is the default of an old Kubespray, so Keelson's is used"));
-        }
-        Some(given) => mapper.set(path, &given),
-        None => {}
-    }
-}
 
 fn mode(mapper: &mut Mapper) {
     let Some(once) = mapper.get_as("download_run_once", Switch) else { return };
-    let delegate = mapper.changed("download_delegate");
+    let delegate = mapper.stated("download_delegate");
     let is_local =
         mapper.is_on("download_localhost") || delegate.as_ref().is_some_and(|host| host.value == "localhost");
     let mode = match (once.value == true, is_local) {
@@ -150,66 +100,18 @@ fn mode(mapper: &mut Mapper) {
     }
 }
 
-fn files(mapper: &mut Mapper) {
-    for (prefix, file, version_name) in FILES {
-        let suffixes = [
-            "download_url",
-            "checksums",
-            "binary_checksums",
-            "archive_checksums",
-            "binary_checksum",
-            "archive_checksum",
-        ];
-        if !suffixes.iter().any(|suffix| mapper.is_defined(&format!("{prefix}_{suffix}"))) {
-            continue;
-        }
-        let version = mapper.get_or_default(version_name).map(|version| version.text()).unwrap_or_default();
-        let bare_version = version.trim_start_matches('v');
-        let url_name = format!("{prefix}_download_url");
-        if let Some(url) = mapper.changed(&url_name) {
-            // A version that a template put there follows the spec's, which --set or Keelson's default may change.
-            let is_spelt_out = mapper
-                .definitions(&url_name)
-                .iter()
-                .any(|(_, url)| text_of(&url.node.to_json()).contains(bare_version));
-            let address =
-                if is_spelt_out { url.text() } else { url.text().replace(bare_version, "{version}") };
-            mapper.set(&format!("artifacts.files.{file}.url"), &url.with(address));
-        }
-        let path = format!("artifacts.files.{file}.sha256");
-        for table in ["checksums", "binary_checksums", "archive_checksums"] {
-            let Some(table) =
-                mapper.changed(&format!("{prefix}_{table}")).filter(|_| mapper.is_defined(version_name))
-            else {
-                continue;
-            };
-            let sum = |arch: &str| {
-                [version.as_str(), bare_version]
-                    .iter()
-                    .find_map(|version| table.value[arch].get(version))
-                    .cloned()
-            };
-            let sums: Json =
-                ["amd64", "arm64"].into_iter().filter_map(|arch| Some((arch, sum(arch)?))).collect();
-            mapper.set(&path, &table.with(sums));
-        }
-        for kind in ["binary", "archive"] {
-            if let Some(sum) = mapper.changed(&format!("{prefix}_{kind}_checksum")) {
-                mapper.set(&path, &sum);
-            }
-        }
-    }
-}
-
 fn image_repos(mapper: &mut Mapper) {
     for (name, upstream) in
         [("kube", "registry.k8s.io"), ("docker", "docker.io"), ("quay", "quay.io"), ("github", "ghcr.io")]
     {
         // Judged by its value, since the shipped `kube_image_repo` follows a changed `gcr_image_repo`.
         let name = format!("{name}_image_repo");
-        let Some(repo) = mapper.get(&name).filter(|repo| !known::is_shipped(&name, &repo.value)) else {
+        let Some(repo) = mapper.get(&name).filter(|repo| repo.value != upstream) else { continue };
+        // Kubernetes' earlier registries get no new images.
+        if known::is_shipped(&name, &repo.value) {
+            mapper.pass_over(&name);
             continue;
-        };
+        }
         mapper.set(&format!("artifacts.imageRepos.\"{upstream}\""), &repo);
         // A mirror filled for Kubespray has Flannel under its Docker Hub name.
         if upstream == "docker.io" && ["flannel", "canal"].contains(&plugin(mapper).as_str()) {
@@ -223,10 +125,10 @@ fn image_repos(mapper: &mut Mapper) {
     }
 }
 
-fn images(mapper: &mut Mapper) {
-    for (prefix, image) in IMAGES {
+pub(super) fn images(mapper: &mut Mapper, images: &[(&str, &str)]) {
+    for (prefix, image) in images {
         for (suffix, field) in [("image_repo", "repo"), ("image_tag", "tag"), ("digest_checksum", "digest")] {
-            if let Some(setting) = mapper.changed(&format!("{prefix}_{suffix}")) {
+            if let Some(setting) = mapper.customised(&format!("{prefix}_{suffix}")) {
                 mapper.set(
                     &format!("artifacts.imageOverrides.\"{image}\".{field}"),
                     &setting.with(setting.text()),
@@ -256,12 +158,42 @@ fn own_downloads(mapper: &mut Mapper) {
                     owner: whole.owner.clone(),
                     ..*whole
                 };
-                if let (Some(entry), _) = mapper.evaluate(host, &Arc::new(part)) {
+                if let Some(entry) = for_all_hosts(mapper, host, &Arc::new(part)) {
                     own_download(mapper, name, &entry);
                 }
+            } else {
+                mapper.pass_over("downloads");
             }
         }
     }
+}
+
+/// An entry, with its address and checksum for each architecture where the hosts have several.
+fn for_all_hosts(mapper: &mut Mapper, host: HostId, part: &Arc<Definition>) -> Option<Setting> {
+    let mut entry = mapper.evaluate(host, part).0?;
+    let arch_of = |index: usize| (mapper.draft.value["hosts"][index]["arch"].to_string(), index);
+    let one_of_each: BTreeMap<_, _> = (0..mapper.members.len()).map(arch_of).collect();
+    let evaluate = |index: usize| Some((index, mapper.evaluate(mapper.members[index].id, part).0?));
+    let each = Vec::from_iter(one_of_each.into_values().filter_map(evaluate));
+    for key in ["url", "dest", "checksum", "sha256"]
+        .into_iter()
+        .filter(|key| each.iter().any(|(_, own)| own.value[key] != each[0].1.value[key]))
+    {
+        let values =
+            Vec::from_iter(each.iter().map(|(index, own)| (*index, own.with(own.value[key].clone()))));
+        let values = mirrors::by_architecture(mapper, &values);
+        let for_all = match key {
+            "url" | "dest" => mirrors::for_any_architecture(&values).map(|url| url.value),
+            _ => Some(values.into_iter().map(|(arch, sum)| (arch, sum.value)).collect()),
+        };
+        match for_all.zip(entry.value.get_mut(key)) {
+            Some((value, field)) => *field = value,
+            None => {
+                mapper.invalid(&entry, "made of addresses that differ between hosts only in `image_arch`")
+            }
+        }
+    }
+    Some(entry)
 }
 
 fn own_download(mapper: &mut Mapper, name: &str, setting: &Setting) {
@@ -274,12 +206,8 @@ fn own_download(mapper: &mut Mapper, name: &str, setting: &Setting) {
     if FILES.iter().chain(&[("kubeadm", "", "")]).any(|(prefix, ..)| *prefix == name)
         || IMAGES.iter().any(|(prefix, _)| *prefix == name)
     {
-        return mapper.refuse(
-            setting,
-            &format!(
-                "change `{name}` with its own variables, such as `{name}_download_url` or `{name}_image_repo`"
-            ),
-        );
+        let own = format!("its own variables, such as `{name}_download_url` or `{name}_image_repo`");
+        return mapper.note(setting, format!("`downloads.{name}` has no effect: change it with {own}"));
     }
     let mut download = match is_on("container") {
         true => {
@@ -292,7 +220,8 @@ fn own_download(mapper: &mut Mapper, name: &str, setting: &Setting) {
         }
     };
     download["name"] = name.into();
-    download["sha256"] = text("checksum").or(text("sha256")).into();
+    let sum = |key: &str| Some(entry[key].clone()).filter(Json::is_object).or(text(key).map(Json::from));
+    download["sha256"] = sum("checksum").or(sum("sha256")).into();
     if let Some(Json::Array(groups)) = List.convert(&entry["groups"]).filter(|groups| !groups[0].is_null()) {
         let graph = &mapper.engine.inventory.graph;
         let groups = groups.iter().map(text_of).map(|name| match name.as_str() {

@@ -2,11 +2,11 @@
 
 use serde_json::Value as Json;
 
-use super::{Rule, custom, field, no_effect, noted, refused};
+use super::{Rule, custom, dormant, field, left_out, no_effect, noted};
 use crate::mapping::Kind::{Flags, Joined, Number, Text};
 
 const fn flag(name: &'static str, path: &'static str) -> Rule {
-    field(name, path, Text).if_changed()
+    field(name, path, Text)
 }
 
 pub(super) const RULES: &[Rule] = &[
@@ -42,15 +42,30 @@ pub(super) const RULES: &[Rule] = &[
     })
     .says("`ETCD_SOME_NAME` becomes `some-name`"),
     custom("etcd_backup_prefix", "etcd.snapshots.folder", |mapper| {
-        if let Some(prefix) = mapper.changed("etcd_backup_prefix") {
+        if let Some(prefix) = mapper.stated("etcd_backup_prefix") {
             mapper.set(
                 "etcd.snapshots.folder",
                 &prefix.with(format!("{}/keelson", prefix.text().trim_end_matches('/'))),
             );
         }
     }),
-    field("etcd_backup_retention_count", "etcd.snapshots.keep", Number).if_changed(),
-    no_effect("etcd_deployment_type etcd_kubeadm_enabled etcd_image_*", "etcd is always a systemd unit"),
+    custom("etcd_backup_retention_count", "etcd.snapshots.keep", |mapper| {
+        match mapper.get_as("etcd_backup_retention_count", Number) {
+            Some(count) if count.value.as_i64() < Some(0) => {
+                mapper.note(&count, "`etcd_backup_retention_count` has no limit, but snapshots are taken daily, so seven are kept");
+            }
+            Some(count) => mapper.set("etcd.snapshots.keep", &count),
+            None => {}
+        }
+    }),
+    no_effect("etcd_deployment_type", "etcd is always a systemd unit").same_default(),
+    no_effect("etcd_kubeadm_enabled etcd_image_*", "etcd is always a systemd unit"),
+    noted(
+        "etcd_owner etcd_cert_group etcd_script_dir etcd_config_dir etcd_cert_dir",
+        "etcd runs as root, with its keys in /etc/kubernetes/pki/etcd",
+    ),
+    noted("etcd_experimental_* etcd_log_package_levels", "give the flag in `etcd_extra_vars`"),
+    noted("etcd_metrics_service_labels", "Keelson makes no Service for etcd's metrics"),
     noted(
         "etcd_memory_limit etcd_cpu_limit etcd_blkio_weight etcd_ionice",
         "it limits etcd's container, and etcd runs in none",
@@ -59,6 +74,9 @@ pub(super) const RULES: &[Rule] = &[
         "etcd_retries force_etcd_cert_refresh force_etcd3 etcd_multiaccess",
         "they steer Kubespray's own tasks",
     ),
-    refused("etcd_events_cluster_enabled etcd_events_cluster_setup", "events share the one etcd cluster"),
-    no_effect("etcd_events_*", "they belong to the events cluster"),
+    left_out(
+        "etcd_events_cluster_enabled etcd_events_cluster_setup",
+        "events, which expire by themselves, share the one etcd cluster",
+    ),
+    dormant("etcd_events_*", "they belong to the events cluster"),
 ];

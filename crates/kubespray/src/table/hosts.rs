@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::{Rule, custom, host_field, no_effect};
+use super::{Rule, custom, dormant, host_field};
 use crate::mapping::{Kind, Mapper, Setting, text_of};
 
 pub(super) const RULES: &[Rule] = &[
@@ -10,8 +10,16 @@ pub(super) const RULES: &[Rule] = &[
         .says("unset, the address of the host's default route; an `access_ip` other than `ip` is refused"),
     custom("kube_override_hostname", "hosts.name", with_the_hosts)
         .says("unset, the inventory's name in lower case"),
-    custom("ansible_host ansible_ssh_host", "hosts.ssh.host", with_the_hosts),
-    host_field("etcd_member_name", "etcdName", Kind::Text).if_changed(),
+    custom("ansible_host ansible_ssh_host", "hosts.ssh.host", with_the_hosts).says("may be `user@host`"),
+    custom("etcd_member_name", "hosts.etcdName", |mapper| {
+        if mapper.is_formula("etcd_member_name") {
+            return mapper.pass_over("etcd_member_name");
+        }
+        for_each(mapper, &["etcd_member_name"], |mapper, index, name| {
+            mapper.set_on_host(index, "etcdName", name)
+        });
+    })
+    .says("unset, the host's name"),
     custom("node_labels", "hosts.labels", labels),
     custom("node_taints", "hosts.taints", taints),
     host_field("ansible_port ansible_ssh_port", "ssh.port", Kind::Number),
@@ -57,8 +65,8 @@ pub(super) const RULES: &[Rule] = &[
         }
     })
     .says("only `sudo` and `root` are taken"),
-    no_effect("ansible_become ansible_sudo", "every user but root goes through sudo"),
-    no_effect("ansible_python_interpreter", "hosts need no Python"),
+    dormant("ansible_become ansible_sudo", "every user but root goes through sudo"),
+    dormant("ansible_python_interpreter", "hosts need no Python"),
 ];
 
 /// Every rule needs the hosts, so `mapping/hosts.rs` has mapped these before any rule runs.
@@ -166,8 +174,11 @@ fn bastion(mapper: &mut Mapper) -> Option<(usize, Setting)> {
     };
     let address =
         last_of(["ansible_host", "ansible_ssh_host"]).unwrap_or_else(|| graph.host_name(host).to_string());
-    let address = if address.contains(':') { format!("[{address}]") } else { address };
-    let user = last_of(["ansible_user", "ansible_ssh_user"]).map(|user| user + "@").unwrap_or_default();
+    let (own_user, address) =
+        address.rsplit_once('@').map_or((None, &*address), |(user, host)| (Some(user.to_owned()), host));
+    let address = if address.contains(':') { format!("[{address}]") } else { address.to_owned() };
+    let user =
+        last_of(["ansible_user", "ansible_ssh_user"]).or(own_user).map(|user| user + "@").unwrap_or_default();
     let port =
         last_of(["ansible_port", "ansible_ssh_port"]).map(|port| format!(":{port}")).unwrap_or_default();
     let (value, place) = (format!("{user}{address}{port}").into(), graph.hosts[host].place.clone());

@@ -1,21 +1,30 @@
 //! What each of Kubespray's variables means to Keelson. Add a rule to a topic, and the compatibility page follows.
 //!
-//! A variable that Kubespray knows and no rule names is accepted at a shipped default, and refused otherwise.
+//! A variable that Kubespray knows and no rule names is refused, unless it has a shipped default, only tunes
+//! something, or has been dropped by Kubespray. Then it is named in a note.
 
 mod add_ons;
 mod api;
 mod calico;
 mod containerd;
 mod control_plane;
+mod custom_cni;
+pub(crate) mod defaults;
 mod dns;
 mod downloads;
 mod etcd;
 mod hosts;
 mod kubelet;
+mod mirrors;
 mod network;
 mod page;
+pub(crate) mod paths;
+mod rollouts;
 mod security;
+#[cfg(test)]
+mod shipped_values;
 mod system;
+mod versions;
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -35,15 +44,30 @@ const TOPICS: &[(&str, &[Rule])] = &[
     ("DNS caches and zones", dns::RULES),
     ("Calico", calico::RULES),
     ("Cilium and Weave", add_ons::plugins::RULES),
+    ("A network plugin of your own", custom_cni::RULES),
     ("Container runtime", containerd::RULES),
+    ("Versions", versions::RULES),
     ("Downloads", downloads::RULES),
-    ("Operating system and rollouts", system::RULES),
+    ("Operating system", system::RULES),
+    ("Rollouts", rollouts::RULES),
     ("ingress-nginx", add_ons::ingress::RULES),
     ("MetalLB", add_ons::metallb::RULES),
     ("Storage add-ons", add_ons::storage::RULES),
     ("metrics-server, cert-manager, Argo CD, the registry and the Gateway API", add_ons::services::RULES),
     ("Other add-ons and plugins", add_ons::RULES),
 ];
+
+/// A variable with one of these words in its name changes nobody's access, no data's place and no traffic.
+const TUNING_WORDS: &str = "cpu memory mem limit limits requests timeout retries attempts level loglevel debug \
+    tolerations affinity nodeselector probe version versions scrape tracing drain ntp";
+
+/// Kubespray reads these on the control planes alone.
+const CONTROL_PLANE_NAMES: &str = "kube_api* kube_controller_* kube_scheduler_* kube_kubeadm_* kube_oidc_* kube_vip_* \
+    audit_* kubernetes_audit* argocd_* cert_manager_* coredns_* gateway_api_* helm_* ingress_* local_path_* metallb_* \
+    metrics_server_* registry_*";
+
+/// Kubespray writes these on every node, so one that lacks them differs from one that has them.
+const EVERY_NODE_NAMES: &str = "containerd_* http_proxy https_proxy ntp_* searchdomains kubelet_fail_swap_on";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rule {
@@ -64,10 +88,14 @@ pub(crate) enum Action {
     HostField(&'static str, Kind),
     /// Sets the named fields by its own logic, which runs whether or not the variables are set.
     Custom(&'static str, fn(&mut Mapper)),
-    /// Changes nothing in a cluster that Keelson builds.
+    /// Belongs to a feature that is off, or whose own switch gets the note or the error.
+    Dormant,
+    /// Changes nothing in a cluster that Keelson builds. All such variables share one note.
     NoEffect,
-    /// The same, but whoever changed it would want to be told.
+    /// The same, but whoever changed it gets a note with the reason.
     Noted,
+    /// Switches on an extra that the cluster goes without, with a note.
+    LeftOut,
     /// Accepted at a shipped default, and refused otherwise.
     OnlyDefault,
     /// Refused unless it is false or empty, even if some release shipped it switched on.
@@ -77,8 +105,10 @@ pub(crate) enum Action {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Uses {
     Set,
-    /// A shipped default leaves Keelson's own.
-    Changed,
+    /// At this value, which the cluster has anyway, the field stays unset and nothing restarts for it.
+    SetUnless(&'static str),
+    /// Not mapped, but Kubespray's default is what Keelson does.
+    SameDefault,
     /// Unset, it has Kubespray's default.
     SetOrDefault,
 }
@@ -105,6 +135,14 @@ const fn custom(names: &'static str, paths: &'static str, map: fn(&mut Mapper)) 
     rule(names, Action::Custom(paths, map), "")
 }
 
+const fn dormant(names: &'static str, reason: &'static str) -> Rule {
+    rule(names, Action::Dormant, reason)
+}
+
+const fn left_out(names: &'static str, advice: &'static str) -> Rule {
+    rule(names, Action::LeftOut, advice)
+}
+
 const fn no_effect(names: &'static str, reason: &'static str) -> Rule {
     rule(names, Action::NoEffect, reason)
 }
@@ -126,8 +164,12 @@ impl Rule {
         Self { condition: Some(condition), ..self }
     }
 
-    const fn if_changed(self) -> Self {
-        Self { uses: Uses::Changed, ..self }
+    const fn unless(self, value: &'static str) -> Self {
+        Self { uses: Uses::SetUnless(value), ..self }
+    }
+
+    const fn same_default(self) -> Self {
+        Self { uses: Uses::SameDefault, ..self }
     }
 
     const fn or_default(self) -> Self {
@@ -170,6 +212,18 @@ pub(crate) fn rule_for(name: &str) -> Option<&'static Rule> {
         .or_else(|| fitting.max_by_key(|(pattern, _)| pattern.len()).map(|(_, rule)| *rule))
 }
 
+pub(crate) fn only_tunes(name: &str) -> bool {
+    name.split('_').any(|word| TUNING_WORDS.split(' ').any(|known| known == word))
+}
+
+pub(crate) fn is_for_control_planes(name: &str) -> bool {
+    CONTROL_PLANE_NAMES.split(' ').any(|pattern| matches(pattern, name))
+}
+
+pub(crate) fn is_for_every_node(name: &str) -> bool {
+    EVERY_NODE_NAMES.split(' ').any(|pattern| matches(pattern, name))
+}
+
 pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     match pattern.split_once('*') {
         Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
@@ -193,7 +247,7 @@ mod tests {
     #[test]
     fn rules_name_only_what_kubespray_has() {
         // Its roles read these without giving them a default.
-        let undeclared = ["ip", "ip6", "peers", "*_digest_checksum"];
+        let undeclared = ["ip", "ip6", "peers", "serial", "nodeToNodeMeshEnabled", "*_digest_checksum"];
         let exists = |pattern: &str| known::names().any(|name| matches(pattern, name));
         let unknown: Vec<_> = patterns()
             .map(|(name, _)| name)

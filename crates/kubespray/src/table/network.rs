@@ -1,6 +1,8 @@
 //! The network plugin, address ranges, Flannel, Multus, DNS and kube-proxy.
 
-use super::{Condition, Rule, custom, field, no_effect, noted, only_default};
+use super::add_ons::patching::{stated, switched};
+use super::versions::version;
+use super::{Condition, Rule, custom, field, no_effect, only_default};
 use crate::mapping::Kind::{Gates, List, Lowercase, Number, Switch, Text};
 use crate::mapping::Mapper;
 
@@ -20,11 +22,11 @@ pub(super) fn plugin(mapper: &mut Mapper) -> String {
 }
 
 const fn proxy(name: &'static str, path: &'static str, kind: crate::mapping::Kind) -> Rule {
-    field(name, path, kind).if_changed()
+    field(name, path, kind)
 }
 
 pub(super) const RULES: &[Rule] = &[
-    custom("kube_network_plugin", "network.plugin", network_plugin).says("calico, flannel, canal, cilium and weave; `cni` and `none` install no plugin; the others are refused"),
+    custom("kube_network_plugin", "network.plugin", network_plugin).says("calico, flannel, canal, cilium and weave; `cni` and `none` install no plugin, and `custom_cni` your own; the others are refused"),
     custom(
         "kube_pods_subnet kube_pods_subnet_ipv6 kube_service_addresses kube_service_addresses_ipv6 ipv4_stack ipv6_stack enable_dual_stack_networks",
         "network.podCidrs network.serviceCidrs",
@@ -33,49 +35,43 @@ pub(super) const RULES: &[Rule] = &[
     field("kube_network_node_prefix", "network.nodePrefix", Number),
     field("kube_network_node_prefix_ipv6", "network.nodePrefix6", Number),
     custom("enable_network_policy", "network.plugin", |mapper| {
-        if let Some(off) = mapper.get_as("enable_network_policy", Switch).filter(|on| on.value == false && plugin(mapper) == "calico") {
-            mapper.note(&off, "Calico enforces NetworkPolicy objects whatever `enable_network_policy` says");
+        if let Some(off) = mapper.get_as("enable_network_policy", Switch).filter(|on| on.value == false && ["calico", "canal", "cilium", "weave"].contains(&plugin(mapper).as_str())) {
+            mapper.note(&off, "the network plugin enforces NetworkPolicy objects whatever `enable_network_policy` says");
         }
     })
-    .says("Calico and Canal always enforce policy"),
+    .says("Calico, Canal, Cilium and Weave always enforce policy"),
     field("flannel_backend_type", "network.flannel.backend", Text).when(FLANNEL),
     field("flannel_vxlan_vni", "network.flannel.vni", Number).when(FLANNEL),
-    field("flannel_vxlan_port", "network.flannel.port", Number).when(FLANNEL).if_changed(),
+    field("flannel_vxlan_port", "network.flannel.port", Number).when(FLANNEL).unless("8472"),
     field("flannel_vxlan_direct_routing", "network.flannel.directRouting", Switch).when(FLANNEL),
     field("canal_iface flannel_interface", "network.flannel.interface", Text).when(FLANNEL),
     field("flannel_interface_regexp", "network.flannel.interfacePattern", Text).when(FLANNEL),
-    field("flannel_cpu_requests", "network.flannel.resources.requests.cpu", Text).when(FLANNEL).if_changed(),
-    field("flannel_memory_requests", "network.flannel.resources.requests.memory", Text).when(FLANNEL).if_changed(),
-    field("flannel_cpu_limit", "network.flannel.resources.limits.cpu", Text).when(FLANNEL).if_changed(),
-    field("flannel_memory_limit", "network.flannel.resources.limits.memory", Text).when(FLANNEL).if_changed(),
+    field("flannel_cpu_requests", "network.flannel.resources.requests.cpu", Text).when(FLANNEL),
+    field("flannel_memory_requests", "network.flannel.resources.requests.memory", Text).when(FLANNEL),
+    field("flannel_cpu_limit", "network.flannel.resources.limits.cpu", Text).when(FLANNEL),
+    field("flannel_memory_limit", "network.flannel.resources.limits.memory", Text).when(FLANNEL),
+    no_effect("flannel_public_ip", "Kubespray does not read it either").when(FLANNEL),
     only_default("flannel_* canal_*", "").when(FLANNEL),
     field("kube_network_plugin_multus", "network.multus.enabled", Switch),
-    field("multus_version", "network.multus.version", Text).when(MULTUS).if_changed(),
+    version!("multus_version", "network.multus.version", 4, 0).when(MULTUS),
     field("multus_namespace_isolation", "network.multus.namespaceIsolation", Switch).when(MULTUS),
     only_default("multus_*", "").when(MULTUS),
     field("dns_domain", "dns.domain", Lowercase).or_default().says("which is `cluster_name`"),
     custom("dns_mode deploy_coredns manual_dns_server skydns_server", "dns.enabled dns.address kubelet.config.clusterDNS", dns)
         .says("kube-dns and dnsmasq become CoreDNS; the address is the service range's third"),
-    field("upstream_dns_servers", "dns.upstreams", List),
-    field("dns_min_replicas coredns_replicas", "dns.replicas", Number).if_changed(),
+    field("dns_min_replicas coredns_replicas", "dns.replicas", Number),
     custom("kube_apiserver_ip", "api.extraNames", |mapper| {
-        if let Some(address) = mapper.changed("kube_apiserver_ip").and_then(|address| mapper.convert(address, List)) {
+        if let Some(address) = mapper.stated("kube_apiserver_ip").and_then(|address| mapper.convert(address, List)) {
             mapper.extend("api.extraNames", &address);
         }
     })
     .says("as in Kubespray, it goes into the certificate, and the API's Service keeps the service range's first address"),
     no_effect("kube_network_prefix", "the pod range's own prefix counts"),
-    noted("resolvconf_mode", "a host's own DNS never depends on the cluster"),
-    custom("kube_proxy_mode kube_proxy_remove", "kubeProxy.mode", |mapper| {
-        if let Some(mode) = mapper.get_or_default("kube_proxy_mode") {
-            let removed = mapper.is_on("kube_proxy_remove");
-            mapper.set("kubeProxy.mode", &if removed { mode.with("none") } else { mode });
-        }
-    })
+    custom("kube_proxy_mode kube_proxy_remove kubeadm_init_phases_skip", "kubeProxy.mode", proxy_mode)
     .says("unset, it is Kubespray's `ipvs`"),
-    proxy("kube_proxy_strict_arp", "kubeProxy.config.ipvs.strictARP", Switch),
+    proxy("kube_proxy_strict_arp", "kubeProxy.config.ipvs.strictARP", Switch).unless("false"),
     proxy("kube_proxy_scheduler", "kubeProxy.config.ipvs.scheduler", Text),
-    proxy("kube_proxy_exclude_cidrs", "kubeProxy.config.ipvs.excludeCIDRs", List),
+    proxy("kube_proxy_exclude_cidrs", "kubeProxy.config.ipvs.excludeCIDRs", List).unless("null"),
     proxy("kube_proxy_tcp_timeout", "kubeProxy.config.ipvs.tcpTimeout", Text),
     proxy("kube_proxy_tcp_fin_timeout", "kubeProxy.config.ipvs.tcpFinTimeout", Text),
     proxy("kube_proxy_udp_timeout", "kubeProxy.config.ipvs.udpTimeout", Text),
@@ -83,9 +79,10 @@ pub(super) const RULES: &[Rule] = &[
     proxy("kube_proxy_min_sync_period", "kubeProxy.config.iptables.minSyncPeriod kubeProxy.config.ipvs.minSyncPeriod", Text),
     proxy("kube_proxy_masquerade_all", "kubeProxy.config.iptables.masqueradeAll kubeProxy.config.nftables.masqueradeAll", Switch),
     proxy("kube_proxy_masquerade_bit", "kubeProxy.config.iptables.masqueradeBit", Number),
-    proxy("kube_proxy_nodeport_addresses_cidr kube_proxy_nodeport_addresses", "kubeProxy.config.nodePortAddresses", List),
+    proxy("kube_proxy_nodeport_addresses_cidr kube_proxy_nodeport_addresses", "kubeProxy.config.nodePortAddresses", List).unless("false"),
     proxy("kube_proxy_metrics_bind_address", "kubeProxy.config.metricsBindAddress", Text),
     proxy("kube_proxy_healthz_bind_address", "kubeProxy.config.healthzBindAddress", Text),
+    proxy("kube_proxy_bind_address", "kubeProxy.config.bindAddress", Text).unless("0.0.0.0"),
     proxy("kube_proxy_config_sync_period", "kubeProxy.config.configSyncPeriod", Text),
     proxy("kube_proxy_conntrack_max_per_core", "kubeProxy.config.conntrack.maxPerCore", Number),
     proxy("kube_proxy_conntrack_min", "kubeProxy.config.conntrack.min", Number),
@@ -105,17 +102,36 @@ fn network_plugin(mapper: &mut Mapper) {
     };
     match plugin.text().as_str() {
         "cni" | "none" => mapper.set("network.plugin", &plugin.with("none")),
-        "contiv" => mapper.refuse(
+        "contiv" => mapper.insist(
             &plugin,
             "Contiv is archived, and does not run on today's Kubernetes; choose calico or cilium",
         ),
-        "kube-ovn" | "kube-router" | "macvlan" | "custom_cni" | "cloud" | "ovn4nfv" => {
-            mapper.refuse(
-                &plugin,
-                "choose calico, cilium or flannel, or declare it under `addons` after --set network.plugin=none",
-            );
+        "custom_cni" => {}
+        "kube-ovn" | "kube-router" | "macvlan" | "cloud" | "ovn4nfv" => {
+            mapper.insist(&plugin, "for a new cluster choose calico, cilium or flannel; or choose custom_cni, and list its manifests in `custom_cni_manifests`");
         }
         _ => mapper.set("network.plugin", &plugin),
+    }
+}
+
+fn proxy_mode(mapper: &mut Mapper) {
+    let mut removal = switched(mapper, "kube_proxy_remove", true);
+    if let Some(phases) = stated(mapper, "kubeadm_init_phases_skip", List) {
+        // Kubespray always skips kubeadm's CoreDNS, since it brings its own.
+        for phase in phases.value.as_array().into_iter().flatten().filter(|phase| *phase != "addon/coredns") {
+            match phase == "addon/kube-proxy" {
+                true => removal = Some(phases.clone()),
+                false => mapper.note(
+                    &phases,
+                    format!("{phase} in `{}` has no effect: Keelson uses no kubeadm", phases.name),
+                ),
+            }
+        }
+    }
+    if let Some(mode) =
+        removal.map(|cause| cause.with("none")).or_else(|| mapper.get_or_default("kube_proxy_mode"))
+    {
+        mapper.set("kubeProxy.mode", &mode);
     }
 }
 
@@ -144,7 +160,7 @@ pub(super) fn service_range(mapper: &Mapper) -> Option<keelson_spec::Cidr> {
 
 fn dns(mapper: &mut Mapper) {
     let range = service_range(mapper);
-    let address = mapper.changed("skydns_server").map(|address| (address.text(), Some(address.place)));
+    let address = mapper.stated("skydns_server").map(|address| (address.text(), Some(address.place)));
     if let Some((address, place)) = address.or(range.map(|range| (range.nth(3).to_string(), None))) {
         mapper.draft.set("dns.address", address, place);
     }
@@ -155,7 +171,7 @@ fn dns(mapper: &mut Mapper) {
     match mode.text().as_str() {
         "coredns" | "coredns_dual" => {}
         "kubedns" | "dnsmasq_kubedns" => {
-            mapper.note(&mode, "kube-dns is retired, so the cluster gets CoreDNS")
+            mapper.note(&mode, "kube-dns is retired, so `dns_mode` gives CoreDNS")
         }
         "none" | "manual" => {
             mapper.set("dns.enabled", &mode.with(false));

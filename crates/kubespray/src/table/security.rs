@@ -4,8 +4,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
 
 use super::add_ons::on;
-use super::add_ons::patching::{changed, entries, or_default, renamed};
-use super::{Condition, Rule, custom, field, no_effect, only_default};
+use super::add_ons::patching::{entries, or_default, renamed, stated};
+use super::{Condition, Rule, custom, dormant, field, no_effect, only_default};
 use crate::mapping::Kind::{List, Map, Number, Switch, Text};
 use crate::mapping::{Mapper, Setting};
 
@@ -27,23 +27,41 @@ pub(super) const RULES: &[Rule] = &[
         .says("unset, Keelson's rules record who did what, and no content but that of changes to RBAC"),
     custom("kubernetes_audit_webhook", "kubernetes.audit.webhook", |_| {}),
     field("audit_webhook_server_url", "kubernetes.audit.webhook.url", Text).when(AUDIT_WEBHOOK).or_default(),
-    field("audit_webhook_mode", "kubernetes.apiServer.extraArgs.audit-webhook-mode", Text).when(AUDIT_WEBHOOK),
-    field("audit_webhook_batch_max_size", "kubernetes.apiServer.extraArgs.audit-webhook-batch-max-size", Text)
-        .when(AUDIT_WEBHOOK)
-        .or_default(),
-    field("audit_webhook_batch_max_wait", "kubernetes.apiServer.extraArgs.audit-webhook-batch-max-wait", Text)
-        .when(AUDIT_WEBHOOK)
-        .or_default(),
+    field("audit_webhook_mode", "kubernetes.apiServer.extraArgs.audit-webhook-mode", Text)
+        .when(AUDIT_WEBHOOK),
+    field(
+        "audit_webhook_batch_max_size",
+        "kubernetes.apiServer.extraArgs.audit-webhook-batch-max-size",
+        Text,
+    )
+    .when(AUDIT_WEBHOOK)
+    .or_default(),
+    field(
+        "audit_webhook_batch_max_wait",
+        "kubernetes.apiServer.extraArgs.audit-webhook-batch-max-wait",
+        Text,
+    )
+    .when(AUDIT_WEBHOOK)
+    .or_default(),
     only_default("audit_webhook_server_extra_args", "use `kubernetes.audit.webhook`").when(AUDIT_WEBHOOK),
     no_effect("audit_*", "they mount files into a static pod, and the API server runs on the host"),
-    custom("kube_oidc_ca_cert", "kubernetes.authentication.oidc.ca", oidc_authority).when(on!("kube_oidc_auth")),
-    custom("kube_webhook_token_auth kube_webhook_token_auth_*", "kubernetes.authentication.webhook", |mapper| {
-        webhook(mapper, "kube_webhook_token_auth", "kubernetes.authentication.webhook");
-    })
+    custom("kube_oidc_ca_cert", "kubernetes.authentication.oidc.ca", oidc_authority)
+        .when(on!("kube_oidc_auth")),
+    custom(
+        "kube_webhook_token_auth kube_webhook_token_auth_*",
+        "kubernetes.authentication.webhook",
+        |mapper| {
+            webhook(mapper, "kube_webhook_token_auth", "kubernetes.authentication.webhook");
+        },
+    )
     .when(TOKENS),
-    custom("kube_webhook_authorization kube_webhook_authorization_*", "kubernetes.authorization.webhook", |mapper| {
-        webhook(mapper, "kube_webhook_authorization", "kubernetes.authorization.webhook");
-    })
+    custom(
+        "kube_webhook_authorization kube_webhook_authorization_*",
+        "kubernetes.authorization.webhook",
+        |mapper| {
+            webhook(mapper, "kube_webhook_authorization", "kubernetes.authorization.webhook");
+        },
+    )
     .when(RIGHTS),
     custom(
         "kube_apiserver_use_authentication_config_file kube_apiserver_authentication_config_*",
@@ -59,27 +77,46 @@ pub(super) const RULES: &[Rule] = &[
     )
     .when(ADMISSION),
     custom("kube_pod_security_use_default", "kubernetes.podSecurity", |_| {}),
-    field("kube_pod_security_default_enforce", "kubernetes.podSecurity.enforce", Text).when(PODS).or_default(),
+    field("kube_pod_security_default_enforce", "kubernetes.podSecurity.enforce", Text)
+        .when(PODS)
+        .or_default(),
     field("kube_pod_security_default_audit", "kubernetes.podSecurity.audit", Text).when(PODS).or_default(),
     field("kube_pod_security_default_warn", "kubernetes.podSecurity.warn", Text).when(PODS).or_default(),
-    field(
-        "kube_pod_security_default_audit_version kube_pod_security_default_warn_version kube_pod_security_default_enforce_version",
-        "kubernetes.podSecurity.version",
-        Text,
-    )
-    .when(PODS)
-    .if_changed()
-    .says("one version holds for all three, the last of these that is set"),
-    field("kube_pod_security_exemptions_namespaces", "kubernetes.podSecurity.exemptNamespaces", List).when(PODS),
+    custom("kube_pod_security_default_*_version", "kubernetes.podSecurity.version", standards)
+        .when(PODS)
+        .says("one version holds for all three, that of `enforce` first"),
+    field("kube_pod_security_exemptions_namespaces", "kubernetes.podSecurity.exemptNamespaces", List)
+        .when(PODS),
     field("kube_pod_security_exemptions_usernames", "kubernetes.podSecurity.exemptUsers", List).when(PODS),
-    field("kube_pod_security_exemptions_runtime_class_names", "kubernetes.podSecurity.exemptRuntimeClasses", List).when(PODS),
+    field(
+        "kube_pod_security_exemptions_runtime_class_names",
+        "kubernetes.podSecurity.exemptRuntimeClasses",
+        List,
+    )
+    .when(PODS),
     custom("cert_management", "certificates.authorities.vault", certificates)
         .says("`vault` uses the Vault at `$VAULT_ADDR`, and installs none"),
-    no_effect("vault_*", "they set up the Vault that Kubespray ran"),
+    dormant("vault_*", "they set up the Vault that Kubespray ran"),
     only_default("kube_external_ca_mode", "give your authorities' files in `certificates.authorities`"),
     custom("cloud_provider external_cloud_provider", "kubernetes.cloudProvider", cloud)
         .says("`external` and `manual`; declare the cloud's controller under `addons`"),
 ];
+
+fn standards(mapper: &mut Mapper) {
+    let mut stated = Vec::new();
+    for name in ["enforce", "warn", "audit"].map(|mode| format!("kube_pod_security_default_{mode}_version")) {
+        // Kubespray's formula gives the cluster's own release, which is what `latest` means there.
+        stated.extend(mapper.stated(&name));
+    }
+    let Some(chosen) = stated.first() else { return };
+    mapper.set("kubernetes.podSecurity.version", chosen);
+    for other in stated.iter().filter(|other| other.value != chosen.value) {
+        mapper.note(
+            other,
+            format!("`{}` has no effect: `{}` holds for all three modes", other.name, chosen.name),
+        );
+    }
+}
 
 fn audit_path(mapper: &mut Mapper) {
     let [path, folder] = ["audit_log_path", "audit_log_hostpath"].map(|name| or_default(mapper, name, Text));
@@ -145,10 +182,10 @@ fn structured_authentication(mapper: &mut Mapper) {
             "beside a configuration file, list the issuer in `kube_apiserver_authentication_config_jwt`",
         );
     }
-    if let Some(issuers) = changed(mapper, "kube_apiserver_authentication_config_jwt", List) {
+    if let Some(issuers) = stated(mapper, "kube_apiserver_authentication_config_jwt", List) {
         mapper.set("kubernetes.authentication.config.jwt", &issuers);
     }
-    if let Some(mut anonymous) = changed(mapper, "kube_apiserver_authentication_config_anonymous", Map) {
+    if let Some(mut anonymous) = stated(mapper, "kube_apiserver_authentication_config_anonymous", Map) {
         anonymous.value["enabled"] = Switch.convert(&anonymous.value["enabled"]).unwrap_or(false.into());
         mapper.set("kubernetes.authentication.config.anonymous", &anonymous);
         mapper.set("kubernetes.apiServer.extraArgs.anonymous-auth", &anonymous.with(Json::Null));
@@ -159,7 +196,7 @@ fn admission(mapper: &mut Mapper) {
     let enabled = mapper.get_as("kube_apiserver_enable_admission_plugins", List).map(|list| list.value);
     let is_enabled =
         |plugin: &str| enabled.iter().filter_map(Json::as_array).flatten().any(|name| name == plugin);
-    if let Some(limits) = changed(mapper, "kube_apiserver_admission_event_rate_limits", Map)
+    if let Some(limits) = stated(mapper, "kube_apiserver_admission_event_rate_limits", Map)
         .filter(|_| is_enabled("EventRateLimit"))
     {
         let names = [("type", "type"), ("qps", "qps"), ("burst", "burst"), ("cache_size", "cacheSize")];
@@ -180,7 +217,7 @@ fn certificates(mapper: &mut Mapper) {
             mapper.draft.set("certificates.authorities.vault", json!({}), way.place.clone());
             mapper.note(
                 &way,
-                "Keelson installs no Vault: the one at $VAULT_ADDR signs a new cluster's authorities",
+                "`cert_management` installs no Vault: the one at $VAULT_ADDR signs a new cluster's authorities",
             );
         }
         Some(way) if way.value != "script" => {
@@ -200,6 +237,10 @@ fn cloud(mapper: &mut Mapper) {
     if let Some(controller) =
         mapper.get_as("external_cloud_provider", Text).filter(|name| name.value != "manual")
     {
-        mapper.refuse(&controller, "declare that cloud's controller under `addons`");
+        // Without a controller, no node would ever take a pod.
+        mapper.insist(
+            &controller,
+            "declare that cloud's controller under `addons`, and then set `external_cloud_provider: manual`",
+        );
     }
 }

@@ -1,32 +1,37 @@
-//! The hosts' operating system, proxies, and how changes roll out.
+//! The hosts' operating system, and proxies.
 
-use serde_json::Value as Json;
+use indexmap::IndexMap;
 
-use super::{Rule, custom, field, no_effect, noted, only_default, refused};
-use crate::mapping::Kind::{List, Seconds, Switch, Text};
-use crate::mapping::text_of;
+use super::add_ons::on;
+use super::{Condition, Rule, custom, dormant, field, left_out, no_effect, noted, only_default};
+use crate::mapping::Kind::{List, Switch, Text};
+use crate::mapping::{Mapper, text_of};
+
+const TIME: Condition = on!("ntp_enabled");
 
 pub(super) const RULES: &[Rule] = &[
     field("http_proxy", "proxy.http", Text),
     field("https_proxy", "proxy.https", Text),
     custom("no_proxy additional_no_proxy additional_no_proxy_list", "proxy.noProxy", |mapper| {
         for name in ["no_proxy", "additional_no_proxy", "additional_no_proxy_list"] {
-            if let Some(list) = mapper.changed(name).and_then(|list| mapper.convert(list, List)) {
+            if let Some(list) = mapper.stated(name).and_then(|list| mapper.convert(list, List)) {
                 mapper.extend("proxy.noProxy", &list);
             }
         }
     })
     .says("the cluster's own hosts and ranges always bypass the proxy"),
     no_effect("no_proxy_exclude_workers", "adding a worker restarts nothing either way"),
-    custom("additional_sysctl", "system.sysctls", |mapper| {
-        let Some(list) = mapper.get_as("additional_sysctl", List) else { return };
-        let entry = |item: &Json| Some((item["name"].as_str()?.to_owned(), text_of(item.get("value")?)));
-        match list.value.as_array().into_iter().flatten().map(entry).collect::<Option<Json>>() {
-            Some(sysctls) => mapper.set("system.sysctls", &list.with(sysctls)),
-            None => mapper.invalid(&list, "a list of maps with `name` and `value`"),
+    custom("skip_http_proxy_on_os_packages", "proxy.packages", |mapper| {
+        if let Some(skip) =
+            mapper.get_as("skip_http_proxy_on_os_packages", Switch).filter(|skip| skip.value == true)
+        {
+            mapper.set("proxy.packages", &skip.with(false));
         }
     }),
-    field("kube_proxy_ipvs_modules", "system.modules", List).if_changed(),
+    noted("https_proxy_cert_file", "give the proxy's CA in `artifacts.authorities`"),
+    custom("additional_sysctl", "system.sysctls", sysctls)
+        .says("all hosts get those of one group, with a note; `net.*` must be the same on all nodes"),
+    field("kube_proxy_ipvs_modules", "system.modules", List),
     custom("preinstall_selinux_state", "system.selinux", |mapper| {
         let Some(state) = mapper.get_or_default("preinstall_selinux_state") else { return };
         match state.value.as_str() {
@@ -36,25 +41,58 @@ pub(super) const RULES: &[Rule] = &[
         }
     })
     .says("`enforcing` leaves each host's mode as it is, and `disabled` counts as `permissive`"),
-    field("drain_nodes", "rollout.drain", Switch),
-    field("drain_timeout", "rollout.drainTimeoutSeconds", Seconds),
     noted("override_system_hostname", "Keelson names the node, and leaves the host's own name alone"),
     noted("bin_dir", "programs live in versioned folders of Keelson's own"),
     noted("kube_owner cni_bin_owner kube_cert_group", "Keelson's files belong to root"),
     no_effect(
         "bootstrap_os allow_unsupported_distribution_setup supported_os_distributions ignore_assert_errors unsafe_show_logs \
          retry_stagger ping_access_ip minimal_*_memory_mb credentials_dir leave_etc_backup_files pkg_install_* sysctl_file_path \
-         sysctl_ignore_unknown_keys skip_http_proxy_on_os_packages ssh_bastion_conf* run_gitinfos pip_* pypy_version \
-         yum_repo ubuntu_repo debian_repo drain_retries drain_retry_delay_seconds delete_node_* upgrade_cluster_setup \
+         sysctl_ignore_unknown_keys ssh_bastion_conf* run_gitinfos pip_* pypy_version \
+         yum_repo ubuntu_repo debian_repo \
          flush_iptables reset_restart_network control_plane_*tries populate_inventory_to_hosts_file \
          populate_localhost_entries_to_hosts_file",
         "they steer Kubespray's own tasks",
     ),
-    only_default(
-        "kube_config_dir kube_cert_dir kube_manifest_dir",
-        "Keelson keeps kubeadm's paths under /etc/kubernetes",
+    noted(
+        "rh_subscription_* rhel_enable_repos epel_enabled centos_* use_oracle_public_repo openeuler_metalink_enabled ubuntu_* \
+         coreos_* disable_fapolicyd kernel_upgrade adduser* *_os_family_extensions required_pkgs yum_repo_dir kubectl_alias \
+         podman_remove_packages_yum fedora_coreos_packages",
+        "Keelson leaves repositories, updates and users to the operating system",
     ),
-    only_default("searchdomains nameservers", "Keelson leaves the hosts' resolvers alone"),
-    refused("ntp_enabled system_upgrade", "Keelson leaves time and package upgrades to the operating system"),
-    no_effect("ntp_* system_upgrade_*", "they belong to features that are refused when on"),
+    only_default("kube_config_dir kube_manifest_dir", "Keelson keeps kubeadm's paths under /etc/kubernetes")
+        .same_default(),
+    only_default(
+        "kube_cert_dir",
+        "the keys are in /etc/kubernetes/pki, and a flag that names one of them follows",
+    ),
+    field("ntp_enabled", "system.timeSync", Switch)
+        .when(TIME)
+        .says("the host's own time service runs, or else chrony"),
+    noted("ntp_*", "the time service and the time zone keep the host's settings").when(TIME),
+    left_out("system_upgrade", "Keelson leaves package upgrades to the operating system"),
+    dormant("system_upgrade_*", "they belong to a feature that is left out"),
 ];
+
+fn sysctls(mapper: &mut Mapper) {
+    let mut found = IndexMap::new();
+    for (index, list) in mapper.each("additional_sysctl") {
+        let Some(list) = mapper.convert(list, List) else { continue };
+        for item in list.value.as_array().into_iter().flatten() {
+            let Some((name, value)) = item["name"].as_str().zip(item.get("value")) else {
+                return mapper.invalid(&list, "a list of maps with `name` and `value`");
+            };
+            let by_host: &mut IndexMap<_, _> = found.entry(name.to_owned()).or_default();
+            by_host.insert(index, list.with(text_of(value)));
+        }
+    }
+    for (name, by_host) in found {
+        let first = &by_host[0];
+        let mut members = mapper.members.iter().enumerate();
+        if by_host.values().any(|other| other.value != first.value) {
+            mapper.disagree(first, &format!("hosts differ in {name}"), false);
+        } else if members.any(|(index, member)| member.is_node && !by_host.contains_key(&index)) {
+            mapper.disagree(first, &format!("only some nodes set {name}"), !name.starts_with("net."));
+        }
+        mapper.set(&format!("system.sysctls.\"{name}\""), first);
+    }
+}

@@ -2,9 +2,10 @@
 
 use serde_json::{Value as Json, json};
 
-use super::patching::{POD, Target, add, changed, entries, object, or_default, switched};
+use super::patching::{POD, Target, add, entries, object, or_default, stated, switched};
 use crate::mapping::Kind::{Flags, List, Number, Switch, Text};
 use crate::mapping::Mapper;
+use crate::table::versions::version;
 use crate::table::{Condition, Rule, custom, field, only_default};
 
 const ON: Condition = on!("ingress_nginx_enabled");
@@ -14,8 +15,8 @@ const SERVICE: Target = Target { kind: "Service", ..CONTROLLER };
 
 pub(in crate::table) const RULES: &[Rule] = &[
     field("ingress_nginx_enabled", "addons.ingress-nginx.enabled", Switch).when(ON).says("upstream has retired it"),
-    field("ingress_nginx_version", "addons.ingress-nginx.version", Text).when(ON).if_changed(),
-    field("ingress_nginx_namespace", "addons.ingress-nginx.namespace", Text).when(ON).if_changed(),
+    version!("ingress_nginx_version", "addons.ingress-nginx.version", 1, 0).when(ON),
+    field("ingress_nginx_namespace", "addons.ingress-nginx.namespace", Text).when(ON),
     custom(
         "ingress_nginx_host_network ingress_nginx_nodeselector ingress_nginx_tolerations ingress_nginx_insecure_port \
          ingress_nginx_secure_port ingress_nginx_termination_grace_period_seconds ingress_nginx_service_type \
@@ -62,7 +63,7 @@ fn ports(mapper: &mut Mapper) -> Vec<Port> {
         });
     }
     for protocol in ["tcp", "udp"] {
-        let Some(services) = changed(mapper, &format!("ingress_nginx_configmap_{protocol}_services"), Flags)
+        let Some(services) = stated(mapper, &format!("ingress_nginx_configmap_{protocol}_services"), Flags)
         else {
             continue;
         };
@@ -80,11 +81,17 @@ fn ports(mapper: &mut Mapper) -> Vec<Port> {
 
 fn placement(mapper: &mut Mapper) {
     let pod = [
-        ("ingress_nginx_nodeselector", Flags, "nodeSelector"),
         ("ingress_nginx_tolerations", List, "tolerations"),
         ("ingress_nginx_termination_grace_period_seconds", Number, "terminationGracePeriodSeconds"),
     ];
     CONTROLLER.copy(mapper, POD, &pod);
+    // Old releases shipped selectors for labels that only they put on nodes.
+    let name = "ingress_nginx_nodeselector";
+    match stated(mapper, name, Flags) {
+        Some(old) if old.is_shipped && old.value.to_string().contains("node-role.") => mapper.pass_over(name),
+        Some(selector) => CONTROLLER.patch(mapper, &format!("{POD}/nodeSelector"), &selector),
+        None => {}
+    }
     let Some(cause) = mapper.get("ingress_nginx_enabled") else { return };
     let ports = ports(mapper);
     let of_pod = ports.iter().map(|port| {
@@ -121,7 +128,7 @@ fn placement(mapper: &mut Mapper) {
 
 fn service(mapper: &mut Mapper) {
     SERVICE.copy(mapper, "metadata", &[("ingress_nginx_service_annotations", Flags, "annotations")]);
-    if let Some(kind) = changed(mapper, "ingress_nginx_service_type", Text) {
+    if let Some(kind) = stated(mapper, "ingress_nginx_service_type", Text) {
         // The policy belongs to Services that are reached from outside.
         let policy = (kind.value != "ClusterIP").then_some("Local");
         SERVICE.patch(
@@ -133,11 +140,11 @@ fn service(mapper: &mut Mapper) {
 }
 
 fn configuration(mapper: &mut Mapper) {
-    if let Some(data) = changed(mapper, "ingress_nginx_configmap", Flags) {
+    if let Some(data) = stated(mapper, "ingress_nginx_configmap", Flags) {
         Target { kind: "ConfigMap", ..CONTROLLER }.patch(mapper, "data", &data);
     }
     for protocol in ["tcp", "udp"] {
-        if let Some(ports) = changed(mapper, &format!("ingress_nginx_configmap_{protocol}_services"), Flags) {
+        if let Some(ports) = stated(mapper, &format!("ingress_nginx_configmap_{protocol}_services"), Flags) {
             let name = format!("{protocol}-services");
             add(
                 mapper,

@@ -2,9 +2,10 @@
 
 use serde_json::{Value as Json, json};
 
-use super::patching::{POD, Target, add, changed, entries, object, or_default, renamed, switched};
+use super::patching::{POD, Target, add, entries, object, or_default, renamed, stated, switched};
 use crate::mapping::Kind::{Flags, List, Map, Switch, Text};
 use crate::mapping::{Mapper, Setting, text_of};
+use crate::table::versions::version;
 use crate::table::{Condition, Rule, custom, field, only_default};
 
 const ON: Condition = on!("metallb_enabled");
@@ -13,11 +14,10 @@ const SPEAKER: Target = Target { add_on: "metallb", kind: "DaemonSet", name: "sp
 
 pub(in crate::table) const RULES: &[Rule] = &[
     field("metallb_enabled", "addons.metallb.enabled", Switch).when(ON),
-    field("metallb_version", "addons.metallb.version", Text).when(ON).if_changed(),
-    field("metallb_namespace", "addons.metallb.namespace", Text).when(ON).if_changed(),
+    version!("metallb_version", "addons.metallb.version", 0, 13).when(ON),
+    field("metallb_namespace", "addons.metallb.namespace", Text).when(ON),
     field("metallb_log_level", "addons.metallb.extraArgs.controller.log-level addons.metallb.extraArgs.speaker.log-level", Text)
-        .when(ON)
-        .if_changed(),
+        .when(ON),
     field("metallb_loadbalancer_class", "addons.metallb.extraArgs.controller.lb-class addons.metallb.extraArgs.speaker.lb-class", Text)
         .when(ON),
     custom(
@@ -169,7 +169,7 @@ fn older_configuration(mapper: &mut Mapper) {
         let settings = json!({"ip_range": range.value, "auto_assign": assigns, "avoid_buggy_ips": avoids, "protocol": protocol});
         pools.push((text_of(&name), range.with(settings)));
     }
-    if let Some(more) = changed(mapper, "metallb_additional_address_pools", Map) {
+    if let Some(more) = stated(mapper, "metallb_additional_address_pools", Map) {
         pools.extend(
             entries(&more.value)
                 .map(|(name, settings)| (name.replace('_', "-"), more.with(settings.clone()))),

@@ -1,4 +1,4 @@
-//! Add-ons. While one is off its settings are harmless, and while it is on those with no rule are refused.
+//! Add-ons. While one is off its settings are harmless, and while it is on those with no rule are judged.
 
 /// Holds while the variable is true.
 macro_rules! on {
@@ -17,9 +17,8 @@ pub(super) mod storage;
 
 use serde_json::json;
 
-use super::{Rule, custom, no_effect, noted, refused};
+use super::{Rule, custom, dormant, left_out, no_effect, refused};
 use crate::mapping::Kind::Switch;
-use crate::mapping::Mapper;
 
 /// The prefix of Kubespray's variables for an image, and upstream's repository.
 const IMAGES: [(&str, &str); 14] = [
@@ -47,8 +46,9 @@ pub(super) const RULES: &[Rule] = &[
          metallb_speaker_image_repo metrics_server_image_* registry_image_repo registry_image_tag \
          snapshot_controller_image_* cilium_image_repo cilium_image_tag",
         "artifacts.imageOverrides",
-        images,
-    ),
+        |mapper| super::downloads::images(mapper, &IMAGES),
+    )
+    .says("a shipped default leaves Keelson's, with a note"),
     custom("helm_enabled", "artifacts.tools", |mapper| {
         if let Some(on) = mapper.get_as("helm_enabled", Switch).filter(|on| on.value == true) {
             mapper.set("artifacts.tools", &on.with(json!(["crictl", "helm"])));
@@ -56,64 +56,55 @@ pub(super) const RULES: &[Rule] = &[
     })
     .says("Helm 3 on the control planes, also in Tiller's place"),
     custom("helm_version", "artifacts.files.helm.version", |mapper| {
-        if let Some(version) = mapper.changed("helm_version") {
+        if let Some(version) = mapper.stated("helm_version") {
             match version.text().trim_start_matches('v').starts_with("2.") {
-                true => mapper.note(&version, "Helm 2 and Tiller are retired, so the hosts get Helm 3"),
+                true => mapper.note(&version, "Helm 2 and Tiller are retired, so `helm_version` gives Helm 3"),
                 false => mapper.set("artifacts.files.helm.version", &version),
             }
         }
     })
     .when(on!("helm_enabled")),
-    no_effect("helm_* tiller_*", "Helm 3 needs no server, and keeps its settings for each user"),
-    noted("krew_enabled", "Krew installs kubectl's plugins for one user, so install it where you work"),
-    refused(
+    no_effect("helm_* tiller_*", "Helm 3 needs no server, and keeps its settings for each user").when(on!("helm_enabled")),
+    left_out("krew_enabled", "Krew installs kubectl's plugins for one user, so install it where you work"),
+    left_out(
         "dashboard_enabled",
         "upstream has retired the dashboard; declare Headlamp's chart under `addons`",
     ),
-    refused("deploy_netchecker", "`keelson check` tests the network"),
-    refused("istio_enabled", "Kubespray has retired it; declare the project's own chart under `addons`"),
-    refused(
+    left_out("deploy_netchecker", "it is retired; `keelson check` tests the network"),
+    left_out("istio_enabled", "Kubespray has retired it; declare the project's own chart under `addons`"),
+    left_out(
         "efk_enabled",
         "it is retired, and Elasticsearch and Kibana are not built in; \
          to collect logs for a store of your own, add `--set addons.fluent-bit.enabled=true`",
     ),
-    refused(
+    left_out(
         "prometheus_operator_enabled k8s_metrics_enabled",
         "it is retired, and its ServiceMonitors and rules do not carry over; \
          for Prometheus without the operator, add `--set addons.prometheus.enabled=true`",
     ),
-    refused(
+    left_out(
         "cephfs_provisioner_enabled",
         "it is retired, and its volumes do not carry over; \
          for its successor, add `--set addons.ceph-csi-cephfs.enabled=true`",
     ),
-    refused("rbd_provisioner_enabled", "it is retired; declare Ceph CSI's RBD chart under `addons`"),
-    refused(
-        "ingress_alb_enabled ingress_ambassador_enabled node_feature_discovery_enabled nvidia_accelerator_enabled \
+    left_out("rbd_provisioner_enabled", "it is retired; declare Ceph CSI's RBD chart under `addons`"),
+    left_out("ingress_ambassador_enabled", "it is retired; declare Emissary's chart under `addons`"),
+    refused("ingress_alb_enabled", "declare the AWS Load Balancer Controller's chart under `addons`"),
+    left_out(
+        "node_feature_discovery_enabled nvidia_accelerator_enabled \
          scheduler_plugins_enabled prometheus_operator_crds_enabled persistent_volumes_enabled aws_ebs_csi_enabled \
          azure_csi_enabled cinder_csi_enabled gcp_pd_csi_enabled upcloud_csi_enabled vsphere_csi_enabled",
         "declare its chart or manifest under `addons`",
     ),
-    no_effect(
+    dormant(
         "dashboard_* netcheck* agent_report_interval elasticsearch_* fluentd_* kibana_* istio* cephfs_* rbd_* krew_* \
          ingress_* alb_* snapshot_* csi_* storage_classes expand_persistent_volumes node_feature_discovery_* nvidia_* \
          scheduler_plugins_* prometheus_operator_* aws_* azure_* cinder_* gcp_* upcloud_* vsphere_* openstack_* oci_* external_* \
          volume_cross_zone_attachment node_volume_attach_limit",
-        "they belong to add-ons that are refused when on",
+        "they belong to add-ons that are left out",
     ),
-    no_effect(
-        "kube_ovn_* kube_router_* contiv_* macvlan_* custom_cni_* ovn* nfn_* enable_nat_default_gateway",
+    dormant(
+        "kube_ovn_* kube_router_* contiv_* macvlan_* ovn* nfn_* enable_nat_default_gateway",
         "they belong to network plugins that are refused when chosen",
     ),
 ];
-
-fn images(mapper: &mut Mapper) {
-    for ((prefix, repository), field) in
-        IMAGES.into_iter().flat_map(|image| [(image, "repo"), (image, "tag")])
-    {
-        if let Some(setting) = mapper.changed(&format!("{prefix}_image_{field}")) {
-            let path = format!("artifacts.imageOverrides.\"{repository}\".{field}");
-            mapper.set(&path, &setting.with(setting.text()));
-        }
-    }
-}

@@ -34,10 +34,10 @@ impl Target {
         self.patch(mapper, &format!("{POD}/containers"), &setting.with([patch].as_slice()));
     }
 
-    /// For each variable that is changed, sets its field under `outer`.
+    /// For each variable that is stated, sets its field under `outer`.
     pub fn copy(self, mapper: &mut Mapper, outer: &str, fields: &[(&str, Kind, &str)]) {
         for (name, kind, field) in fields {
-            if let Some(setting) = changed(mapper, name, *kind) {
+            if let Some(setting) = stated(mapper, name, *kind) {
                 self.patch(mapper, &format!("{outer}/{field}"), &setting);
             }
         }
@@ -63,8 +63,8 @@ pub fn object(api_version: &str, kind: &str, name: &str, field: &str, body: Json
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, field: body})
 }
 
-pub fn changed(mapper: &mut Mapper, name: &str, kind: Kind) -> Option<Setting> {
-    mapper.changed(name).and_then(|setting| mapper.convert(setting, kind))
+pub fn stated(mapper: &mut Mapper, name: &str, kind: Kind) -> Option<Setting> {
+    mapper.stated(name).and_then(|setting| mapper.convert(setting, kind))
 }
 
 pub fn or_default(mapper: &mut Mapper, name: &str, kind: Kind) -> Option<Setting> {
@@ -81,7 +81,7 @@ pub fn entries(map: &Json) -> impl Iterator<Item = (&String, &Json)> {
     map.as_object().into_iter().flatten()
 }
 
-/// The fields of `map` under their new names. Refuses the setting if it has any that is not in `names`.
+/// The fields of `map` under their new names. `names` has all that Kubespray reads, so any other gets a note.
 pub fn renamed(mapper: &mut Mapper, setting: &Setting, map: &Json, names: &[(&str, &str)]) -> Json {
     if !map.is_object() {
         mapper.invalid(setting, "made of maps, as in Kubespray's sample");
@@ -91,7 +91,10 @@ pub fn renamed(mapper: &mut Mapper, setting: &Setting, map: &Json, names: &[(&st
         match names.iter().find(|(old, _)| old == key) {
             Some((_, "")) => {}
             Some((_, new)) => fields[new] = value.clone(),
-            None => mapper.refuse(setting, &format!("its key `{key}` has no counterpart")),
+            None => mapper.note(
+                setting,
+                format!("the key `{key}` in `{}` has no effect, in Kubespray either", setting.name),
+            ),
         }
     }
     fields

@@ -1,12 +1,14 @@
 //! Cilium and Weave, the network plugins that are add-ons.
 
+use keelson_spec::Version;
 use serde_json::json;
 
-use super::patching::{Target, add, changed, object, or_default, switched};
+use super::patching::{Target, add, object, or_default, stated, switched};
 use crate::mapping::Kind::{Flags, List, Lowercase, Map, Number, Switch, Text};
-use crate::mapping::Mapper;
+use crate::mapping::{Mapper, text_of};
 use crate::table::network::plugin;
-use crate::table::{Condition, Rule, custom, field, no_effect, only_default};
+use crate::table::versions::{self, version};
+use crate::table::{Condition, Rule, custom, field, no_effect, noted, only_default};
 
 const CILIUM: Condition = Condition { text: "Cilium", holds: |mapper| plugin(mapper) == "cilium" };
 const WEAVE: Condition = Condition { text: "Weave", holds: |mapper| plugin(mapper) == "weave" };
@@ -19,7 +21,7 @@ macro_rules! value {
 }
 
 pub(in crate::table) const RULES: &[Rule] = &[
-    field("cilium_version", "addons.cilium.version", Text).when(CILIUM).if_changed(),
+    version!("cilium_version", "addons.cilium.version", 1, 15).when(CILIUM),
     custom("cilium_kube_proxy_replacement", "kubeProxy.mode", proxy_replacement).when(CILIUM),
     custom(
         "cilium_tunnel_mode cilium_encryption_enabled cilium_encryption_type",
@@ -36,9 +38,31 @@ pub(in crate::table) const RULES: &[Rule] = &[
     .when(CILIUM)
     .or_default(),
     value!("cilium_debug", "debug.enabled", Switch),
-    value!("cilium_mtu", "MTU", Number).if_changed(),
-    value!("cilium_agent_health_port", "healthPort", Number).if_changed(),
-    value!("cilium_identity_allocation_mode", "identityAllocationMode", Text).if_changed(),
+    value!("cilium_mtu", "MTU", Number),
+    value!("cilium_agent_health_port", "healthPort", Number),
+    custom("cilium_identity_allocation_mode", "addons.cilium.values.identityAllocationMode", |mapper| {
+        match mapper.get_as("cilium_identity_allocation_mode", Text) {
+            Some(mode) if mode.value == "kvstore" => mapper.note(&mode, "Cilium keeps its identities in Kubernetes, whatever `cilium_identity_allocation_mode` says"),
+            Some(mode) => mapper.set("addons.cilium.values.identityAllocationMode", &mode),
+            None => {}
+        }
+    })
+    .when(CILIUM),
+    value!("cilium_enable_ipv4", "ipv4.enabled", Switch),
+    value!("cilium_enable_ipv6", "ipv6.enabled", Switch),
+    value!("cilium_cni_log_file", "cni.logFile", Text),
+    value!("cilium_bpf_map_dynamic_size_ratio", "extraConfig.bpf-map-dynamic-size-ratio", Text),
+    value!("cilium_operator_extra_volumes", "operator.extraVolumes", List),
+    value!("cilium_operator_extra_volume_mounts", "operator.extraVolumeMounts", List),
+    custom("cilium_ip_masq_agent_enable cilium_non_masquerade_cidrs cilium_masq_link_local*", "addons.cilium.values.ipMasqAgent", masquerading)
+        .when(CILIUM),
+    custom(
+        "cilium_loadbalancer_ip_pools cilium_bgp_cluster_configs cilium_bgp_peer_configs cilium_bgp_advertisements \
+         cilium_bgp_node_config_overrides cilium_bgp_peering_policies",
+        "addons.cilium-resources",
+        resources,
+    )
+    .when(CILIUM),
     value!("cilium_cluster_id", "cluster.id", Number),
     value!("cilium_cluster_name", "cluster.name", Text),
     value!("cilium_l2announcements", "l2announcements.enabled", Switch),
@@ -64,38 +88,51 @@ pub(in crate::table) const RULES: &[Rule] = &[
     value!("cilium_gateway_api_enabled", "gatewayAPI.enabled", Switch),
     value!("cilium_dns_proxy_enable_transparent_mode", "dnsProxy.enableTransparentMode", Switch),
     value!("cilium_encryption_node_encryption", "encryption.nodeEncryption", Switch),
-    value!("cilium_ipam_mode", "ipam.mode", Text).if_changed(),
+    value!("cilium_ipam_mode", "ipam.mode", Text),
     value!("cilium_pool_cidr", "ipam.operator.clusterPoolIPv4PodCIDRList", List),
     value!("cilium_pool_cidr_ipv6", "ipam.operator.clusterPoolIPv6PodCIDRList", List),
     value!("cilium_pool_mask_size", "ipam.operator.clusterPoolIPv4MaskSize", Number),
     value!("cilium_pool_mask_size_ipv6", "ipam.operator.clusterPoolIPv6MaskSize", Number),
-    value!("cilium_cpu_requests", "resources.requests.cpu", Text).if_changed(),
-    value!("cilium_memory_requests", "resources.requests.memory", Text).if_changed(),
-    value!("cilium_cpu_limit", "resources.limits.cpu", Text).if_changed(),
-    value!("cilium_memory_limit", "resources.limits.memory", Text).if_changed(),
-    value!("cilium_agent_extra_args", "extraArgs", List).if_changed(),
-    value!("cilium_agent_extra_env_vars", "extraEnv", List).if_changed(),
-    value!("cilium_agent_extra_volumes", "extraVolumes", List).if_changed(),
-    value!("cilium_agent_extra_volume_mounts", "extraVolumeMounts", List).if_changed(),
-    value!("cilium_operator_replicas", "operator.replicas", Number).if_changed(),
-    value!("cilium_operator_extra_args", "operator.extraArgs", List).if_changed(),
-    value!("cilium_operator_tolerations", "operator.tolerations", List).if_changed(),
+    value!("cilium_cpu_requests", "resources.requests.cpu", Text),
+    value!("cilium_memory_requests", "resources.requests.memory", Text),
+    value!("cilium_cpu_limit", "resources.limits.cpu", Text),
+    value!("cilium_memory_limit", "resources.limits.memory", Text),
+    value!("cilium_agent_extra_args", "extraArgs", List),
+    value!("cilium_agent_extra_env_vars", "extraEnv", List),
+    value!("cilium_agent_extra_volumes", "extraVolumes", List),
+    value!("cilium_agent_extra_volume_mounts", "extraVolumeMounts", List),
+    value!("cilium_operator_replicas", "operator.replicas", Number),
+    value!("cilium_operator_extra_args", "operator.extraArgs", List),
+    value!("cilium_operator_tolerations", "operator.tolerations", List),
     value!("cilium_enable_hubble_ui", "hubble.ui.enabled", Switch).or_default(),
-    value!("cilium_hubble_metrics", "hubble.metrics.enabled", List).if_changed(),
+    value!("cilium_hubble_metrics", "hubble.metrics.enabled", List),
     value!("cilium_config_extra_vars", "extraConfig", Flags),
     field("cilium_extra_values", "addons.cilium.values", Map).when(CILIUM),
     no_effect(
         "cilium_hubble_install cilium_hubble_tls_generate cilium_enable_hubble_metrics cilium_enable_portmap cilium_cli_version \
          ciliumcli_* cilium_rolling_restart_* cilium_remove_old_resources",
         "the chart brings Hubble's relay and certificates, host ports always work, and no CLI is used",
-    ),
+    )
+    .when(CILIUM),
+    noted(
+        "cilium_agent_custom_args cilium_operator_custom_args cilium_certgen_* cilium_envoy_* cilium_clusterrole_* \
+         cilium_disable_cnp_status_updates cilium_enable_legacy_services cilium_enable_remote_node_identity \
+         cilium_enable_well_known_identities cilium_enable_bpf_clock_probe cilium_hubble_event_* cilium_hubble_export_* \
+         cilium_ip_masq_resync_interval cilium_monitor_aggregation_flags cilium_operator_api_serve_addr \
+         cilium_tofqdns_enable_poller cilium_wireguard_userspace_fallback",
+        "set the chart's value in `cilium_extra_values`",
+    )
+    .when(CILIUM),
     only_default(
         "cilium_* cilium_*_image_repo cilium_*_image_tag",
         "set the chart's value in `cilium_extra_values`",
     )
     .when(CILIUM),
-    field("weave_version", "addons.weave.version", Text).when(WEAVE).if_changed(),
-    field("weave_mtu", "network.mtu", Number).when(WEAVE).if_changed(),
+    custom("weave_version", "addons.weave.version", |mapper| {
+        versions::map(mapper, "weave_version", "addons.weave.version", Version::new(2, 8, 2));
+    })
+    .says("a shipped default from before the maintained fork leaves Keelson's, with a note").when(WEAVE),
+    field("weave_mtu", "network.mtu", Number).when(WEAVE),
     custom("weave_password", "addons.weave.objects", weave_password)
         .when(WEAVE)
         .says("the shipped one is public, and leaves traffic unencrypted"),
@@ -116,7 +153,7 @@ fn proxy_replacement(mapper: &mut Mapper) {
 }
 
 fn transport(mapper: &mut Mapper) {
-    match changed(mapper, "cilium_tunnel_mode", Text) {
+    match stated(mapper, "cilium_tunnel_mode", Text) {
         Some(mode) if mode.value == "disabled" => {
             mapper.set("addons.cilium.values.routingMode", &mode.with("native"))
         }
@@ -135,8 +172,62 @@ fn transport(mapper: &mut Mapper) {
     }
 }
 
+fn masquerading(mapper: &mut Mapper) {
+    let Some(on) = switched(mapper, "cilium_ip_masq_agent_enable", true) else { return };
+    mapper.set("addons.cilium.values.ipMasqAgent.enabled", &on);
+    for (name, kind, field) in [
+        ("cilium_non_masquerade_cidrs", List, "nonMasqueradeCIDRs"),
+        ("cilium_masq_link_local", Switch, "masqLinkLocal"),
+        ("cilium_masq_link_local_ipv6", Switch, "masqLinkLocalIPv6"),
+    ] {
+        if let Some(setting) = mapper.get_as(name, kind) {
+            mapper.set(&format!("addons.cilium.values.ipMasqAgent.config.{field}"), &setting);
+        }
+    }
+}
+
+/// An add-on of their own, since their kinds exist only once Cilium's operator runs.
+fn resources(mapper: &mut Mapper) {
+    const ADD_ON: &str = "cilium-resources";
+    // The kinds are in `v2` since 1.18.
+    let version = [mapper.overrides, &mapper.draft.value]
+        .iter()
+        .find_map(|spec| spec["addons"]["cilium"]["version"].as_str()?.parse().ok());
+    let stable = if version.is_some_and(|version: Version| version.minor < 18) {
+        "cilium.io/v2alpha1"
+    } else {
+        "cilium.io/v2"
+    };
+    for (name, api_version, kind) in [
+        ("cilium_loadbalancer_ip_pools", stable, "CiliumLoadBalancerIPPool"),
+        ("cilium_bgp_cluster_configs", stable, "CiliumBGPClusterConfig"),
+        ("cilium_bgp_peer_configs", stable, "CiliumBGPPeerConfig"),
+        ("cilium_bgp_advertisements", stable, "CiliumBGPAdvertisement"),
+        ("cilium_bgp_node_config_overrides", stable, "CiliumBGPNodeConfigOverride"),
+        ("cilium_bgp_peering_policies", "cilium.io/v2alpha1", "CiliumBGPPeeringPolicy"),
+    ] {
+        let Some(list) = stated(mapper, name, List) else { continue };
+        for item in list.value.as_array().into_iter().flatten() {
+            let each = |key: &str| item[key].as_array().into_iter().flatten();
+            let ranges = each("ranges").map(|range| json!({"start": range["start"], "stop": range.get("stop").unwrap_or(&range["start"])}));
+            let blocks = Vec::from_iter(each("cidrs").map(|cidr| json!({"cidr": cidr})).chain(ranges));
+            let spec = if kind.ends_with("Pool") { json!({"blocks": blocks}) } else { item["spec"].clone() };
+            let mut resource = object(api_version, kind, &text_of(&item["name"]), "spec", spec);
+            if let Some(labels) = item.get("labels") {
+                resource["metadata"]["labels"] = labels.clone();
+            }
+            add(mapper, ADD_ON, "objects", &list.with(resource));
+        }
+        add(mapper, ADD_ON, "clusterScoped", &list.with(kind));
+        add(mapper, ADD_ON, "after", &list.with("cilium"));
+    }
+}
+
 fn weave_password(mapper: &mut Mapper) {
-    let Some(password) = changed(mapper, "weave_password", Text) else { return };
+    let Some(password) = mapper.customised("weave_password").map(|password| password.with(password.text()))
+    else {
+        return;
+    };
     let agent = Target { add_on: "weave", kind: "DaemonSet", name: "weave-net" };
     let secret = object("v1", "Secret", "weave-net", "stringData", json!({"password": password.value}));
     add(mapper, agent.add_on, "objects", &password.with(secret));

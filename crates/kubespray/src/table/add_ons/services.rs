@@ -2,10 +2,11 @@
 
 use serde_json::{Value as Json, json};
 
-use super::patching::{POD, Target, add, changed, object, or_default, switched};
+use super::patching::{POD, Target, add, object, or_default, stated, switched};
 use crate::mapping::Kind::{Flags, Joined, List, Map, Number, Switch, Text};
 use crate::mapping::Mapper;
-use crate::table::{Condition, Rule, custom, field, no_effect, only_default};
+use crate::table::versions::version;
+use crate::table::{Condition, Rule, custom, field, no_effect, noted, only_default};
 
 const METRICS: Condition = on!("metrics_server_enabled");
 const CERTIFICATES: Condition = on!("cert_manager_enabled");
@@ -15,17 +16,15 @@ const GATEWAY: Condition = on!("gateway_api_enabled");
 
 pub(in crate::table) const RULES: &[Rule] = &[
     field("metrics_server_enabled", "addons.metrics-server.enabled", Switch).when(METRICS),
-    field("metrics_server_version", "addons.metrics-server.version", Text).when(METRICS).if_changed(),
+    version!("metrics_server_version", "addons.metrics-server.version", 0, 6).when(METRICS),
     field("metrics_server_metric_resolution", "addons.metrics-server.extraArgs.metrics-server.metric-resolution", Text)
-        .when(METRICS)
-        .if_changed(),
+        .when(METRICS),
     field(
         "metrics_server_kubelet_preferred_address_types",
         "addons.metrics-server.extraArgs.metrics-server.kubelet-preferred-address-types",
         Joined,
     )
-    .when(METRICS)
-    .if_changed(),
+    .when(METRICS),
     custom(
         "metrics_server_replicas metrics_server_nodeselector metrics_server_extra_tolerations metrics_server_extra_affinity \
          metrics_server_host_network metrics_server_container_port metrics_server_limits_* metrics_server_requests_*",
@@ -33,12 +32,12 @@ pub(in crate::table) const RULES: &[Rule] = &[
         metrics_server,
     )
     .when(METRICS),
-    no_effect("metrics_server_kubelet_insecure_tls", "it can verify every kubelet, so it always does"),
-    no_effect("addon_resizer_*", "metrics-server has dropped the resizer"),
+    no_effect("metrics_server_kubelet_insecure_tls", "it can verify every kubelet, so it always does").when(METRICS),
+    no_effect("addon_resizer_*", "metrics-server has dropped the resizer").when(METRICS),
     only_default("metrics_server_*", "change it with `addons.metrics-server.patches`").when(METRICS),
     field("cert_manager_enabled", "addons.cert-manager.enabled", Switch).when(CERTIFICATES),
-    field("cert_manager_version", "addons.cert-manager.version", Text).when(CERTIFICATES).if_changed(),
-    field("cert_manager_namespace", "addons.cert-manager.namespace", Text).when(CERTIFICATES).if_changed(),
+    version!("cert_manager_version", "addons.cert-manager.version", 1, 10).when(CERTIFICATES),
+    field("cert_manager_namespace", "addons.cert-manager.namespace", Text).when(CERTIFICATES),
     field("cert_manager_controller_extra_args", "addons.cert-manager.extraArgs.cert-manager", Flags).when(CERTIFICATES),
     custom(
         "cert_manager_tolerations cert_manager_nodeselector cert_manager_affinity cert_manager_dns_policy cert_manager_dns_config \
@@ -47,16 +46,18 @@ pub(in crate::table) const RULES: &[Rule] = &[
         cert_manager,
     )
     .when(CERTIFICATES),
+    noted("cert_manager_leader_election_namespace", "it is kube-system").when(CERTIFICATES).same_default(),
+    no_effect("cert_manager_user", "Kubespray does not read it either").when(CERTIFICATES),
     only_default("cert_manager_*", "change it with `addons.cert-manager.patches`").when(CERTIFICATES),
     field("argocd_enabled", "addons.argocd.enabled", Switch).when(ARGO),
-    field("argocd_version", "addons.argocd.version", Text).when(ARGO).if_changed(),
-    field("argocd_namespace", "addons.argocd.namespace", Text).when(ARGO).if_changed(),
-    only_default("argocd_admin_password", "log in with the Secret argocd-initial-admin-secret, and change it in Argo CD").when(ARGO),
+    version!("argocd_version", "addons.argocd.version", 2, 0).when(ARGO),
+    field("argocd_namespace", "addons.argocd.namespace", Text).when(ARGO),
+    custom("argocd_admin_password", "addons.argocd.patches", admin_password).when(ARGO).says("as a bcrypt hash"),
     only_default("argocd_install_url", "name the mirror of raw.githubusercontent.com in `artifacts.sites`").when(ARGO),
-    no_effect("argocd_*", "the checksum is Keelson's, or `addons.argocd.sha256`"),
+    no_effect("argocd_*", "the checksum is Keelson's, or `addons.argocd.sha256`").when(ARGO),
     field("registry_enabled", "addons.registry.enabled", Switch).when(REGISTRY),
-    field("registry_version", "addons.registry.version", Text).when(REGISTRY).if_changed(),
-    field("registry_namespace", "addons.registry.namespace", Text).when(REGISTRY).if_changed(),
+    field("registry_version", "addons.registry.version", Text).when(REGISTRY),
+    field("registry_namespace", "addons.registry.namespace", Text).when(REGISTRY),
     custom(
         "registry_storage_class registry_disk_size registry_storage_access_mode registry_replica_count registry_port \
          registry_service_* registry_htpasswd",
@@ -68,7 +69,7 @@ pub(in crate::table) const RULES: &[Rule] = &[
     custom("registry_proxy_image_*", "addons.registry-proxy", |mapper| {
         if let Some(image) = mapper.get("registry_proxy_image_repo").or_else(|| mapper.get("registry_proxy_image_tag")) {
             mapper.set("addons.registry-proxy.enabled", &image.with(true));
-            if let Some(namespace) = mapper.changed("registry_namespace") {
+            if let Some(namespace) = mapper.stated("registry_namespace") {
                 mapper.set("addons.registry-proxy.namespace", &namespace);
             }
         }
@@ -77,7 +78,7 @@ pub(in crate::table) const RULES: &[Rule] = &[
     .says("they switch on HAProxy in the retired proxy's place"),
     only_default("registry_*", "change it with `addons.registry.patches`").when(REGISTRY),
     field("gateway_api_enabled", "addons.gateway-api.enabled", Switch).when(GATEWAY),
-    only_default("gateway_api_*", "declare that release's manifest under `addons`").when(GATEWAY),
+    noted("gateway_api_*", "Keelson installs one release of the standard channel; declare another's manifest under `addons`").when(GATEWAY),
 ];
 
 fn metrics_server(mapper: &mut Mapper) {
@@ -88,7 +89,7 @@ fn metrics_server(mapper: &mut Mapper) {
         ("metrics_server_extra_affinity", Map, "affinity"),
     ];
     server.copy(mapper, POD, &pod);
-    if let Some(more) = changed(mapper, "metrics_server_extra_tolerations", List) {
+    if let Some(more) = stated(mapper, "metrics_server_extra_tolerations", List) {
         let own = json!({"key": "node-role.kubernetes.io/control-plane", "operator": "Exists", "effect": "NoSchedule"});
         let all: Json = more.value.as_array().into_iter().flatten().cloned().chain([own]).collect();
         server.patch(mapper, &format!("{POD}/tolerations"), &more.with(all));
@@ -96,7 +97,7 @@ fn metrics_server(mapper: &mut Mapper) {
     for (bound, resource) in
         [("limits", "cpu"), ("limits", "memory"), ("requests", "cpu"), ("requests", "memory")]
     {
-        if let Some(amount) = changed(mapper, &format!("metrics_server_{bound}_{resource}"), Text) {
+        if let Some(amount) = stated(mapper, &format!("metrics_server_{bound}_{resource}"), Text) {
             server.patch_container(mapper, server.name, &format!("resources/{bound}/{resource}"), &amount);
         }
     }
@@ -168,6 +169,19 @@ fn cert_manager(mapper: &mut Mapper) {
         });
         controller.patch(mapper, POD, &pem.with(pod));
     }
+}
+
+fn admin_password(mapper: &mut Mapper) {
+    const COST: u32 = 10;
+    let Some(password) = mapper.get_as("argocd_admin_password", Text) else { return };
+    // A random salt would change the Secret on every run.
+    let cluster = format!("{}{}", mapper.draft.value["name"], mapper.draft.value["hosts"][0]["address"]);
+    let digest = ring::digest::digest(&ring::digest::SHA256, cluster.as_bytes());
+    let salt = *digest.as_ref().first_chunk().expect("a digest is longer than a salt");
+    let hash = bcrypt::hash_with_salt(password.text(), COST, salt).expect("the cost is valid");
+    let hash = hash.format_for_version(bcrypt::Version::TwoA);
+    let secret = Target { add_on: "argocd", kind: "Secret", name: "argocd-secret" };
+    secret.patch(mapper, "stringData/admin.password", &password.with(hash));
 }
 
 fn registry(mapper: &mut Mapper) {

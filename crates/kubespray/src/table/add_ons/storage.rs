@@ -2,9 +2,10 @@
 
 use serde_json::{Value as Json, json};
 
-use super::patching::{POD, Target, add, changed, entries, object, or_default, renamed, switched};
+use super::patching::{POD, Target, add, entries, object, or_default, renamed, stated, switched};
 use crate::mapping::Kind::{List, Map, Number, Switch, Text};
 use crate::mapping::Mapper;
+use crate::table::versions::version;
 use crate::table::{Condition, Rule, custom, field, no_effect, only_default};
 
 const PATH: Condition = on!("local_path_provisioner_enabled");
@@ -16,8 +17,8 @@ const SNAPSHOTS: Condition = on!("csi_snapshot_controller_enabled");
 
 pub(in crate::table) const RULES: &[Rule] = &[
     field("local_path_provisioner_enabled", "addons.local-path.enabled", Switch).when(PATH),
-    field("local_path_provisioner_version", "addons.local-path.version", Text).when(PATH).if_changed(),
-    field("local_path_provisioner_namespace", "addons.local-path.namespace", Text).when(PATH).if_changed(),
+    field("local_path_provisioner_version", "addons.local-path.version", Text).when(PATH),
+    field("local_path_provisioner_namespace", "addons.local-path.namespace", Text).when(PATH),
     custom(
         "local_path_provisioner_storage_class local_path_provisioner_reclaim_policy local_path_provisioner_is_default_storageclass \
          local_path_provisioner_claim_root local_path_provisioner_resources",
@@ -25,7 +26,7 @@ pub(in crate::table) const RULES: &[Rule] = &[
         local_path,
     )
     .when(PATH),
-    no_effect("local_path_*", "upstream's manifest always logs in detail"),
+    no_effect("local_path_*", "upstream's manifest always logs in detail").when(PATH),
     custom(
         "local_volume_provisioner_enabled local_volumes_enabled local_volume_provisioner_storage_classes local_volume_base_dir \
          local_volume_provisioner_base_dir local_volume_provisioner_mount_dir local_volume_provisioner_storage_class \
@@ -34,11 +35,11 @@ pub(in crate::table) const RULES: &[Rule] = &[
         local_volume,
     )
     .when(VOLUME),
-    field("local_volume_provisioner_version", "addons.local-volume.version", Text).when(VOLUME).if_changed(),
-    field("local_volume_provisioner_namespace", "addons.local-volume.namespace", Text).when(VOLUME).if_changed(),
+    version!("local_volume_provisioner_version", "addons.local-volume.version", 2, 6).when(VOLUME),
+    field("local_volume_provisioner_namespace", "addons.local-volume.namespace", Text).when(VOLUME),
     only_default("local_volume_*", "change it with `addons.local-volume.patches`").when(VOLUME),
     field("csi_snapshot_controller_enabled", "addons.snapshot-controller.enabled", Switch).when(SNAPSHOTS),
-    field("snapshot_controller_namespace", "addons.snapshot-controller.namespace", Text).when(SNAPSHOTS).if_changed(),
+    field("snapshot_controller_namespace", "addons.snapshot-controller.namespace", Text).when(SNAPSHOTS),
     custom("snapshot_controller_replicas", "addons.snapshot-controller.patches", |mapper| {
         if let Some(replicas) = or_default(mapper, "snapshot_controller_replicas", Number) {
             let name = "snapshot-controller";
@@ -68,12 +69,12 @@ fn local_path(mapper: &mut Mapper) {
             Target { kind: "StorageClass", name: "local-path", ..config }.omit(mapper, &name);
         }
     }
-    if let Some(root) = changed(mapper, "local_path_provisioner_claim_root", Text) {
+    if let Some(root) = stated(mapper, "local_path_provisioner_claim_root", Text) {
         let paths =
             json!({"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": [root.value]}]});
         config.patch(mapper, "data/config.json", &root.with(paths.to_string()));
     }
-    if let Some(resources) = changed(mapper, "local_path_provisioner_resources", Map) {
+    if let Some(resources) = stated(mapper, "local_path_provisioner_resources", Map) {
         let name = "local-path-provisioner";
         Target { kind: "Deployment", name, ..config }.patch_container(mapper, name, "resources", &resources);
     }
@@ -91,7 +92,7 @@ fn local_volume(mapper: &mut Mapper) {
         ("local_volume_provisioner_nodelabels", List, "nodeLabelsForPV"),
         ("local_volume_provisioner_use_node_name_only", Switch, "useNodeNameOnly"),
     ] {
-        if let Some(setting) = changed(mapper, name, kind) {
+        if let Some(setting) = stated(mapper, name, kind) {
             config.patch(mapper, &format!("data/{key}"), &setting.with(setting.value.to_string()));
         }
     }
