@@ -50,7 +50,14 @@ fn the_kubelet_is_confined(lab: &Lab) {
     lab.ssh("beta", "cd /sys/fs/cgroup; cat kube.slice/memory.max memory/kube.slice/memory.limit_in_bytes")
         .says("629145600");
     assert!(property("IPAddressAllow").contains("10.78.0.11/32"));
+    let from_outside = || lab.exec(&["timeout", "1", "bash", "-c", ": </dev/tcp/10.78.0.21/10250"]);
+    assert!(!from_outside().succeeded());
     let started = property("MainPID");
+    lab.change(&["apply", "-e", "kubelet_secure_addresses=10.78.0.0/24"]).exits(0);
+    from_outside().exits(0);
+    assert_eq!(property("MainPID"), started);
+    lab.change(&["apply"]).exits(0);
+    assert!(!from_outside().succeeded());
     lab.change(&["apply", "-e", "kubelet_systemd_hardening=false"]).exits(0);
-    assert_eq!([property("IPAddressDeny"), property("MainPID")], [String::new(), started]);
+    eventually("the kubelet to answer all", 10, from_outside);
 }

@@ -204,8 +204,8 @@ fn a_hardened_kubelet_still_reaches_what_it_needs() {
     let rendering = rendered(&Folder::cluster(&format!(
         "{variables}\nkubelet_secure_addresses: localhost 198.51.100.0/24"
     )));
-    let allowed =
-        ["IPAddressDeny=any", "=198.51.100.0/24", "=192.0.2.1/32", "=192.0.2.2/32", "=10.233.64.0/18"];
+    rendering.holds("hosts/w/etc/systemd/system/kubelet.service", &["IPAddressDeny=any"]);
+    let allowed = ["=198.51.100.0/24", "=192.0.2.1/32", "=192.0.2.2/32", "=10.233.64.0/18"];
     rendering.holds("hosts/w/etc/systemd/system/kubelet.service.d/keelson-addresses.conf", &allowed);
     rendering
         .holds("hosts/w/etc/systemd/system/containerd.service.d/keelson-slice.conf", &["Slice=kube.slice"]);

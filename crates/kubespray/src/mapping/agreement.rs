@@ -9,6 +9,9 @@ impl Mapper<'_> {
     pub(super) fn agree(&mut self, name: &str) -> Option<Setting> {
         let (settings, of_member) = self.evaluations(name);
         let any = settings.first()?;
+        if settings.iter().all(|other| other.value == any.value) && of_member.iter().all(Option::is_some) {
+            return Some(any.clone());
+        }
         let (is_etcd, on_control_planes) = (name.starts_with("etcd_"), table::is_for_control_planes(name));
         let reads = |member: &Member| match (is_etcd, on_control_planes) {
             (true, _) => member.is_etcd,

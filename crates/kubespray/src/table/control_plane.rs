@@ -49,7 +49,7 @@ pub(super) const RULES: &[Rule] = &[
     field("kube_apiserver_enable_admission_plugins", "kubernetes.apiServer.enableAdmissionPlugins", List),
     field("kube_apiserver_disable_admission_plugins", "kubernetes.apiServer.disableAdmissionPlugins", List),
     field("kube_apiserver_node_port_range", "kubernetes.apiServer.nodePortRange", Text),
-    field("kube_api_anonymous_auth", api_flag!("anonymous-auth"), Switch),
+    field("kube_api_anonymous_auth", api_flag!("anonymous-auth"), Switch).unless("true"),
     field("kube_api_aggregator_routing", api_flag!("enable-aggregator-routing"), Switch),
     field("kube_api_runtime_config", api_flag!("runtime-config"), Joined),
     field("kube_apiserver_bind_address", api_flag!("bind-address"), Text),

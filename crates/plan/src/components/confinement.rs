@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 
 use ipnet::IpNet;
-use keelson_spec::{AllowedAddress, Host};
+use keelson_spec::{AllowedAddress, Host, Spec};
 use serde_json::Value;
 
 use super::{CONTAINERD, KUBELET};
+use crate::unit::Unit;
 use crate::{Cluster, Facts, File, Wanted, paths};
 
 /// On cgroup v1 the kubelet wants a reserved cgroup in each of these, and systemd makes it only in some.
@@ -31,6 +32,15 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     }
 }
 
+/// In the unit itself, so that a change restarts the kubelet: a reload never takes a filter away.
+pub fn deny_addresses(spec: &Spec, host: &Host, unit: Unit) -> Unit {
+    if listed(spec, host).is_empty() { unit } else { unit.set("IPAddressDeny", "any") }
+}
+
+fn listed<'a>(spec: &'a Spec, host: &'a Host) -> Vec<&'a AllowedAddress> {
+    spec.kubelet.allowed_addresses.iter().chain(&host.kubelet.allowed_addresses).collect()
+}
+
 fn drop_in(unit: &str, name: &str, lines: impl IntoIterator<Item = String>) -> File {
     File::lines(
         format!("{}.d/keelson-{name}.conf", paths::unit(unit)),
@@ -40,7 +50,7 @@ fn drop_in(unit: &str, name: &str, lines: impl IntoIterator<Item = String>) -> F
 
 fn address_filter(cluster: &Cluster, host: &Host) -> Option<File> {
     let spec = cluster.spec;
-    let listed = Vec::from_iter(spec.kubelet.allowed_addresses.iter().chain(&host.kubelet.allowed_addresses));
+    let listed = listed(spec, host);
     if listed.is_empty() {
         return None;
     }
@@ -54,7 +64,7 @@ fn address_filter(cluster: &Cluster, host: &Host) -> Option<File> {
     let names = ["localhost", "link-local"].map(String::from);
     let allowed = BTreeSet::from_iter(ranges.map(|range| range.to_string()).chain(own).chain(names));
     let lines = allowed.into_iter().map(|each| format!("IPAddressAllow={each}"));
-    Some(drop_in(KUBELET, "addresses", ["IPAddressDeny=any".into()].into_iter().chain(lines)))
+    Some(drop_in(KUBELET, "addresses", lines))
 }
 
 /// The kubelet enforces a reservation on a cgroup that it neither makes nor joins.

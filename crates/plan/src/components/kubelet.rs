@@ -88,7 +88,7 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
     let unit = Unit::daemon(KUBELET, "Kubernetes kubelet", &command)
         .unit("ConditionPathExists", format!("{}/{KUBELET}", paths::LAUNCHED))
         .unit("After", format!("{SYSTEM} {CONTAINERD} {BALANCER}"));
-    let mut service = Service::new(unit, Tier::Node)
+    let mut service = Service::new(super::confinement::deny_addresses(spec, host, unit), Tier::Node)
         .reading([File::yaml("/var/lib/kubelet/config.yaml", &config), kubeconfig, identity, serving])
         .reading([cluster.trust(Authority::Cluster)])
         .reading(resolver_file)
