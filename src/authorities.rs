@@ -24,31 +24,33 @@ fn read(path: &Path) -> Result<String> {
     std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Replaces the authorities that Keelson has just made, for a new cluster or a rotation.
-pub async fn supply(spec: &Spec, mut keyring: Keyring) -> Result<Keyring> {
+/// Replaces the authorities that Keelson has just made, for a new cluster or a rotation, with the user's files.
+pub fn from_files(spec: &Spec, mut keyring: Keyring) -> Result<Keyring> {
     for authority in Authority::ALL {
-        let now = keelson_execute::now();
-        match (files(spec, authority), &spec.certificates.authorities.vault) {
-            ((field, Some(own)), _) => {
-                let foreign = read(&own.certificate_file).and_then(|certificates| {
-                    ForeignAuthority::read(&certificates, &read(&own.key_file)?, now)
-                });
-                foreign.and_then(|foreign| keyring.sign_with(authority, foreign)).map_err(|cause| {
-                    Problem::new(format!("cannot use `certificates.authorities.{field}`: {cause:#}"))
-                })?;
-            }
-            (_, Some(vault)) => {
-                let name = format!("{} {} {}", spec.name, authority.common_name(), keyring.generation);
-                let request = KeyPair::request_authority(&name)?;
-                let signed = sign(vault, &name, &request.certificate).await;
-                let foreign = signed.and_then(|chain| ForeignAuthority::read(&chain, &request.key, now));
-                keyring
-                    .sign_with(authority, foreign.context("Vault did not sign the cluster's authorities")?)?;
-            }
-            _ => {}
-        }
+        let (field, Some(own)) = files(spec, authority) else { continue };
+        let foreign = read(&own.certificate_file).and_then(|certificates| {
+            ForeignAuthority::read(&certificates, &read(&own.key_file)?, keelson_execute::now())
+        });
+        foreign.and_then(|foreign| keyring.sign_with(authority, foreign)).map_err(|cause| {
+            Problem::new(format!("cannot use `certificates.authorities.{field}`: {cause:#}"))
+        })?;
     }
     Ok(keyring)
+}
+
+/// Replaces the others with ones that Vault has signed.
+pub async fn from_vault(spec: &Spec, keyring: &Keyring) -> Result<Option<Keyring>> {
+    let Some(vault) = &spec.certificates.authorities.vault else { return Ok(None) };
+    let mut keyring = keyring.clone();
+    for authority in Authority::ALL.into_iter().filter(|authority| files(spec, *authority).1.is_none()) {
+        let name = format!("{} {} {}", spec.name, authority.common_name(), keyring.generation);
+        let request = KeyPair::request_authority(&name)?;
+        let signed = sign(vault, &name, &request.certificate).await;
+        let foreign =
+            signed.and_then(|chain| ForeignAuthority::read(&chain, &request.key, keelson_execute::now()));
+        keyring.sign_with(authority, foreign.context("Vault did not sign the cluster's authorities")?)?;
+    }
+    Ok(Some(keyring))
 }
 
 /// A running cluster changes its authorities only when asked to. An operator need not have the files.

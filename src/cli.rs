@@ -24,7 +24,7 @@ pub enum Cli {
     Plan(plan::Args),
     /// Install, extend, mend or upgrade the cluster until it matches the inventory
     Apply(apply::Args),
-    /// Show each host's health and when its certificates end
+    /// Show what runs and what is wrong, and fail if anything is
     Status(status::Args),
     /// Print an administrator's kubeconfig
     Kubeconfig(kubeconfig::Args),

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use keelson_execute::Run;
-use keelson_spec::Spec;
-use keelson_workflows::{Access, Session, SshFleet};
+use keelson_spec::{Name, Spec};
+use keelson_workflows::{Access, Session, SshFleet, count};
 
 use crate::input::Input;
 use crate::sources::Sources;
@@ -28,6 +28,13 @@ pub struct Changing {
     /// Take programs and images from this file, and use no network
     #[arg(long, value_name = "FILE")]
     pub bundle: Option<std::path::PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Renaming {
+    /// Give the cluster that is called this the inventory's name. A wrong inventory is then applied to it
+    #[arg(long, value_name = "OLD_NAME")]
+    pub rename_from: Option<Name>,
 }
 
 pub struct Connected {
@@ -59,6 +66,19 @@ impl Connected {
 
     pub fn run(&self) -> Rc<Run> {
         self.fleet.run()
+    }
+
+    /// What a closing line must add for it to be true, starting with a comma.
+    pub fn exceptions(&self) -> String {
+        let counts = [(self.beyond_limit(), "beyond --limit"), (self.unlisted(), "that the inventory lacks")];
+        let parts = counts
+            .iter()
+            .filter(|(hosts, _)| *hosts > 0)
+            .map(|(hosts, why)| format!("{} {why}", count(*hosts, "host")));
+        match parts.collect::<Vec<_>>().join(" and ") {
+            none if none.is_empty() => none,
+            parts => format!(", leaving out {parts}"),
+        }
     }
 
     /// The closing line.

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use console::style;
 use keelson_plan::Refusal;
 use keelson_problem::{Problem, Problems};
@@ -57,8 +58,36 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     data(serde_json::to_string_pretty(value)? + "\n")
 }
 
+/// Standard output for `-`, or the device or pipe at `path`. None where a file is meant.
+pub fn stream(path: &Path) -> Result<Option<Box<dyn Write>>> {
+    if path == Path::new("-") || path == Path::new("/dev/stdout") {
+        return Ok(Some(Box::new(std::io::stdout())));
+    }
+    let is_special =
+        path.starts_with("/dev/fd") || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir());
+    let open = || {
+        std::fs::File::options()
+            .write(true)
+            .open(path)
+            .with_context(|| format!("cannot write {}", path.display()))
+    };
+    Ok(if is_special { Some(Box::new(open()?)) } else { None })
+}
+
+/// For an argument that must name a file or folder, where `-` would quietly make one of that name.
+pub fn real_path(text: &str) -> Result<PathBuf, &'static str> {
+    if text == "-" {
+        Err("it cannot go to standard output; write ./- for that name")
+    } else {
+        Ok(text.into())
+    }
+}
+
 /// Replaces the file in one step with one that only its owner can read.
-pub fn private_file(path: &std::path::Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+pub fn private_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    if let Some(mut stream) = stream(path)? {
+        return Ok(stream.write_all(bytes.as_ref()).and_then(|()| stream.flush())?);
+    }
     let write = || {
         let path = std::path::absolute(path)?;
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;

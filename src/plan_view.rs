@@ -1,10 +1,10 @@
 //! A plan as people read it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
 use console::style;
-use keelson_plan::{Action, Edit, EditKind, Plan, Step, Verb};
+use keelson_plan::{Action, Edit, EditKind, Impact, Plan, Step, Verb};
 use similar::{ChangeTag, TextDiff};
 
 use crate::output::count;
@@ -36,22 +36,47 @@ pub fn render(plan: &Plan, verbose: bool) -> String {
         .map(|(hosts, body)| format!("{}\n{body}\n", style(heading(hosts, verbose)).bold()))
         .collect();
 
-    let hosts =
-        plan.changes().filter_map(|step| step.host.as_ref()).collect::<std::collections::HashSet<_>>().len();
-    let restarts =
-        plan.steps.iter().filter(|step| matches!(step.action, Action::Start { verb: Verb::Restart, .. }));
-    let restarts = match restarts.map(|step| step.disrupts).collect::<Vec<_>>()[..] {
-        [] => "nothing restarts".into(),
-        ref all if all.contains(&true) => format!("{}, rolled out host by host", count(all.len(), "restart")),
-        ref all => count(all.len(), "restart"),
-    };
+    let hosts = plan.changes().filter_map(|step| step.host.as_ref()).collect::<HashSet<_>>().len();
     text += &format!(
-        "Plan: {} on {}; {restarts}.\n",
+        "Plan: {} on {}; {}.\n",
         count(plan.changes().count(), "step"),
-        count(hosts, "host")
+        count(hosts, "host"),
+        disruption(plan)
     );
     text.extend(plan.sequel.iter().map(|sequel| format!("More follows: {sequel}.\n")));
     crate::secrets::hide(text)
+}
+
+/// All that the plan stops, restarts or wipes.
+fn disruption(plan: &Plan) -> String {
+    let hosts = |is_meant: &dyn Fn(&Step) -> bool| {
+        plan.steps.iter().filter(|step| is_meant(step)).map(|step| &step.host).collect::<HashSet<_>>().len()
+    };
+    let restarts =
+        plan.steps.iter().filter(|step| matches!(step.action, Action::Start { verb: Verb::Restart, .. }));
+    let rolled = hosts(&|step| step.disrupts);
+    let manner = if rolled > 0 { ", rolled out host by host" } else { "" };
+    let mut parts = Vec::new();
+    match restarts.count() {
+        0 if rolled > 0 => parts.push("no restart, but rolled out host by host".into()),
+        0 => {}
+        restarts => parts.push(format!("{}{manner}", count(restarts, "restart"))),
+    }
+    let has = |impact| move |step: &Step| step.impact == Some(impact);
+    for (number, what) in [
+        (hosts(&|step| matches!(step.action, Action::Drain { .. })), "drains"),
+        (hosts(&has(Impact::Stops)), "stops the control plane or etcd on"),
+        (hosts(&has(Impact::Wipes)), "stops every pod on, and wipes,"),
+        (hosts(&|step| matches!(step.action, Action::DeleteNode)), "deletes the Node of"),
+    ] {
+        if number > 0 {
+            parts.push(format!("{what} {}", count(number, "host")));
+        }
+    }
+    if plan.steps.iter().any(has(Impact::ReplacesPods)) {
+        parts.push("replaces or deletes system pods".into());
+    }
+    if parts.is_empty() { "nothing restarts".into() } else { parts.join("; ") }
 }
 
 fn heading(hosts: &[&str], verbose: bool) -> String {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 use keelson_execute::{Event, Outcome};
-use keelson_plan::{Action, Plan, Step, StepId};
+use keelson_plan::{Plan, Step, StepId};
 
 use crate::secrets::hide;
 
@@ -35,7 +35,7 @@ fn label(step: &Step) -> String {
 }
 
 fn is_shown(step: &Step) -> bool {
-    !matches!(step.action, Action::Join)
+    !step.title.is_empty()
 }
 
 impl<'a> Display<'a> {

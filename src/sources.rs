@@ -97,7 +97,11 @@ impl keelson_workflows::Supplies for Sources {
         self.store.pin_all(&mut self.catalogue, needs).await
     }
 
-    async fn authorities(&self, spec: &Spec, keyring: Keyring) -> Result<Keyring> {
-        crate::authorities::supply(spec, keyring).await
+    fn own_authorities(&self, spec: &Spec, keyring: Keyring) -> Result<Keyring> {
+        crate::authorities::from_files(spec, keyring)
+    }
+
+    async fn sign_authorities(&self, spec: &Spec, keyring: &Keyring) -> Result<Option<Keyring>> {
+        crate::authorities::from_vault(spec, keyring).await
     }
 }

@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     discard: Vec<String>,
     /// Where to save the backup that is taken first [default: CLUSTER-before-adoption-TIME.tar]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = output::real_path)]
     backup: Option<PathBuf>,
     /// Encrypt that backup for this age public key (age1…). May be repeated
     #[arg(long, value_name = "KEY")]

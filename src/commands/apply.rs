@@ -4,7 +4,7 @@ use anyhow::Result;
 use keelson_workflows::Access;
 use keelson_workflows::apply::apply;
 
-use crate::connect::{Changing, Connected};
+use crate::connect::{Changing, Connected, Renaming};
 use crate::input::Input;
 use crate::limit::Limit;
 use crate::{authorities, output};
@@ -16,6 +16,8 @@ pub struct Args {
     #[command(flatten)]
     limit: Limit,
     #[command(flatten)]
+    renaming: Renaming,
+    #[command(flatten)]
     input: Input,
 }
 
@@ -26,10 +28,12 @@ pub async fn run(args: Args) -> Result<()> {
     if session.has_keys {
         authorities::note_differences(&session.spec, &session.keyring);
     }
-    if !apply(&mut session).await? {
-        return output::data("No changes.\n");
+    session.renamed_from = args.renaming.rename_from;
+    let (has_worked, name) = (apply(&mut session).await?, &session.spec.name);
+    match session.exceptions() {
+        exceptions if !has_worked => return output::data(format!("No changes{exceptions}.\n")),
+        exceptions if exceptions.is_empty() => session.say_done(format!("{name} is up to date")),
+        exceptions => session.say_done(format!("Applied to part of {name}{exceptions}")),
     }
-    super::check::quickly(&session).await?;
-    session.say_done(format!("{} is up to date", session.spec.name));
     Ok(())
 }

@@ -48,7 +48,7 @@ enum Action {
     },
     /// Write one file that `apply --bundle` installs from with no network
     Bundle {
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", value_parser = output::real_path)]
         out: PathBuf,
         #[command(flatten)]
         source: Source,

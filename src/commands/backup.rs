@@ -1,18 +1,20 @@
 //! `keelson backup` and `restore`
 
-use std::path::PathBuf;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use keelson_execute::backup::{self, Recipient};
 use keelson_problem::{Place, Problem};
 use keelson_workflows::Access;
 
-use crate::connect::{Changing, Connected};
+use crate::connect::{Changing, Connected, Renaming};
 use crate::input::Input;
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
+    /// The file to write, or - for standard output
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Encrypt the file for this age public key (age1…). May be repeated
@@ -32,30 +34,48 @@ pub struct RestoreArgs {
     #[command(flatten)]
     changing: Changing,
     #[command(flatten)]
+    renaming: Renaming,
+    #[command(flatten)]
     input: Input,
 }
 
 pub async fn backup(args: BackupArgs) -> Result<()> {
+    let is_standard_output = args.out == Path::new("-");
+    if is_standard_output && std::io::stdout().is_terminal() {
+        bail!(
+            Problem::new("a backup holds the cluster's keys, and is not written to a terminal")
+                .hint("name a file in --out")
+        );
+    }
     // The lock keeps a rotation from changing the keys between reading them and taking the snapshot.
     let mut session = Connected::to_read(&args.input, Access::CHANGE.without_workers()).await?;
-    let member = keelson_workflows::backup::back_up(&mut session, &args.out, &args.recipient).await?;
+    let (stream, scratch) = (output::stream(&args.out)?, tempfile::tempdir()?);
+    // Nothing goes into a stream that has not been read back.
+    let path = if stream.is_some() { scratch.path().join("backup") } else { args.out.clone() };
+    let member = keelson_workflows::backup::back_up(&mut session, &path, &args.recipient).await?;
+    if let Some(mut stream) = stream {
+        std::io::copy(&mut std::fs::File::open(path)?, &mut stream)?;
+        stream.flush()?;
+    }
     if args.recipient.is_empty() {
         output::note("the file opens the whole cluster to whoever reads it; --recipient encrypts it");
     }
-    session.say_done(format!(
-        "Saved the keys and {member}'s snapshot in {}, and checked the file",
-        args.out.display()
-    ));
+    let place = if is_standard_output { "standard output".into() } else { args.out.display().to_string() };
+    session.say_done(format!("Saved the keys and {member}'s snapshot in {place}, and checked the file"));
     Ok(())
 }
 
 pub async fn restore(args: RestoreArgs) -> Result<()> {
-    let backup = backup::read(&args.file, args.identity.as_deref()).map_err(|cause| {
+    let unusable = |cause: anyhow::Error| {
         Problem::new(format!("cannot restore from this file: {cause:#}"))
             .at(Place::whole(args.file.display().to_string()))
-    })?;
+    };
+    let backup = backup::read(&args.file, args.identity.as_deref()).map_err(unusable)?;
+    let contents = backup.contents().map_err(unusable)?;
     let mut session = Connected::to_change(&args.input, &args.changing).await?;
-    keelson_workflows::restore::restore(&mut session, &backup).await?;
-    session.say_done(format!("{} is restored", session.spec.name));
+    session.renamed_from = args.renaming.rename_from;
+    keelson_workflows::restore::restore(&mut session, contents, backup.keys.as_ref().map(|(_, keys)| keys))
+        .await?;
+    session.say_done(format!("{} is restored{}", session.spec.name, session.exceptions()));
     Ok(())
 }

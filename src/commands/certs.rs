@@ -4,7 +4,6 @@ use anyhow::Result;
 use keelson_pki::Rotation;
 use keelson_plan::Goal;
 use keelson_workflows::rotate::rotate;
-use keelson_workflows::rotate_tokens::rotate_service_account_key;
 
 use crate::connect::{Changing, Connected};
 use crate::input::Input;
@@ -39,12 +38,13 @@ pub async fn run(command: Command) -> Result<()> {
     let mut session = Connected::to_change(&args.input, &args.changing).await?;
     session.require_cluster()?;
     match rotation {
-        Some(Rotation::AcceptNewTokens) => rotate_service_account_key(&mut session)
-            .await
-            .map(|()| session.say_done("The rotation is complete")),
         Some(first) => {
             rotate(&mut session, first).await.map(|()| session.say_done("The rotation is complete"))
         }
-        None => session.reach(Goal::Renew).await.map(|_| session.say_done("Every certificate is new")),
+        None => {
+            session.reach(Goal::Renew).await?;
+            session.say_done(format!("Every certificate is new{}", session.exceptions()));
+            Ok(())
+        }
     }
 }

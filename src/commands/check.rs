@@ -1,11 +1,11 @@
-//! `keelson check`, and its quick form at the end of `apply`
+//! `keelson check`
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use console::style;
-use keelson_execute::check::{Finding, Options, Probe, Report, Test};
+use keelson_execute::check::{Options, Probe, Report, Test};
 use keelson_workflows::Access;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -41,25 +41,16 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let report = session.run().check(&session.spec, &session.observed, &options, interrupted).await?;
     match args.output.is_json() {
-        true => output::json(&report)?,
+        true => output::json(&crate::secrets::hide_in(&report)?)?,
         false => output::data(matrix(&report))?,
     }
-    fail_on(&report.findings)?;
+    report.findings.iter().for_each(output::error);
+    if !report.findings.is_empty() {
+        return Err(Exit::FAILED.into());
+    }
     let (probes, nodes) = (count(report.probes.len(), "probe"), count(report.nodes.len(), "node"));
     session.say_done(format!("The network works: {probes} from {nodes}"));
     Ok(())
-}
-
-pub async fn quickly(session: &Connected) -> Result<()> {
-    let findings = session.run().check_quickly(&session.spec).await?.findings;
-    fail_on(&findings).inspect_err(|_| output::note("every change was made; `keelson check` tests all paths"))
-}
-
-fn fail_on(findings: &[Finding]) -> Result<()> {
-    for Finding { message, likely_cause, .. } in findings {
-        output::error(format_args!("{message}\n  likely cause: {likely_cause}"));
-    }
-    if findings.is_empty() { Ok(()) } else { Err(Exit::FAILED.into()) }
 }
 
 /// A row for each sending node: its pod's round trip to each other node's, then the other kinds of path.

@@ -1,10 +1,10 @@
 //! `keelson plan`
 
 use anyhow::Result;
-use keelson_plan::Goal;
+use keelson_plan::{Goal, marks};
 use keelson_workflows::Access;
 
-use crate::connect::{Changing, Connected};
+use crate::connect::{Changing, Connected, Renaming};
 use crate::input::Input;
 use crate::limit::Limit;
 use crate::output::{self, Exit, Output};
@@ -24,6 +24,8 @@ pub struct Args {
     #[command(flatten)]
     limit: Limit,
     #[command(flatten)]
+    renaming: Renaming,
+    #[command(flatten)]
     output: Output,
     #[command(flatten)]
     input: Input,
@@ -34,18 +36,21 @@ pub async fn run(args: Args) -> Result<()> {
     let limit = args.limit.hosts(&args.input, &spec)?;
     let options = Changing { bundle: args.bundle, ..Changing::default() };
     let mut session = Connected::open(spec, Access::READ.within(limit), &options).await?;
+    session.renamed_from = args.renaming.rename_from;
     let mut plan = session.plan(&Goal::Converge).await?;
+    if marks::is_unchecked(&session.observed) {
+        plan.sequel.get_or_insert("the closing check, which the last run did not pass".into());
+    }
     crate::secrets::hide_replaced(&mut plan);
     let has_changes = plan.changes().next().is_some();
     if args.output.is_json() {
         output::json(&crate::secrets::hide_in(&plan)?)?;
     } else {
         plan.notes.iter().for_each(output::note);
-        plan.sequel.iter().filter(|_| !has_changes).for_each(output::note);
-        output::data(if has_changes {
-            plan_view::render(&plan, args.verbose)
-        } else {
-            "No changes.\n".into()
+        output::data(match &plan.sequel {
+            _ if has_changes => plan_view::render(&plan, args.verbose),
+            Some(sequel) => format!("Nothing to change so far. More follows: {sequel}.\n"),
+            None => format!("No changes{}.\n", session.exceptions()),
         })?;
     }
     plan.left_out.iter().for_each(output::error);

@@ -43,7 +43,7 @@ pub async fn replace(args: ReplaceArgs) -> Result<()> {
 }
 
 pub async fn reset(common: Common) -> Result<()> {
-    reach(common, Goal::Reset, "The hosts hold no cluster now".into()).await
+    reach(common, Goal::Reset, "The listed hosts hold no cluster now".into()).await
 }
 
 async fn reach(common: Common, goal: Goal, done: String) -> Result<()> {

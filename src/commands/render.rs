@@ -20,7 +20,7 @@ const MARK: &str = ".keelson-render";
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = output::real_path)]
     out: PathBuf,
     #[command(flatten)]
     input: Input,

@@ -178,7 +178,8 @@ fn survives_power_cuts(lab: &Lab) {
         stage(&format!("power cut of {host}"));
         lab.stop(host);
         lab.renew_kubeconfig(&[]);
-        let status = lab.keelson(&["status", "-o", "json"]).json();
+        let status = lab.keelson(&["status", "-o", "json"]).exits(1).stdout;
+        let status: serde_json::Value = serde_json::from_str(&status).unwrap();
         assert!(status["hosts"][round]["faults"][0].as_str().unwrap().starts_with("unreachable"), "{status}");
         let pod = format!("after-{host}");
         eventually("the API to take a pod", 30, || {

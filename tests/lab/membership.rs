@@ -1,19 +1,7 @@
 //! Growing a cluster, losing all of its hosts, and bringing it back.
 
-use serde_json::json;
-
 use crate::harness::{Lab, eventually};
 use crate::workload::stage;
-
-/// An inventory of just these hosts.
-fn only(lab: &Lab, names: &[&str]) -> String {
-    lab.inventory_with(&format!("{}.yaml", names.join("-")), |spec| {
-        spec["hosts"]
-            .as_array_mut()
-            .unwrap()
-            .retain(|host| names.iter().any(|name| host["name"] == json!(name)));
-    })
-}
 
 fn assert_data_intact(lab: &Lab, inventory: &str) {
     lab.renew_kubeconfig(&["-i", inventory]);
@@ -28,14 +16,14 @@ fn a_cluster_outlives_all_of_its_hosts() {
     ) else {
         return;
     };
-    let one = only(&lab, &["cp1"]);
+    let one = lab.only(&["cp1"]);
     lab.change(&["apply", "-i", &one]).exits(0);
     lab.renew_kubeconfig(&["-i", &one]);
     lab.kubectl(&["create", "secret", "generic", "kept", "--from-literal=key=precious"]).exits(0);
     lab.change(&["remove", "cp1", "-i", &one]).exits(1).says("no healthy control plane would be left");
 
     stage("growing");
-    let three = only(&lab, &["cp1", "cp2", "cp3", "w1"]);
+    let three = lab.only(&["cp1", "cp2", "cp3", "w1"]);
     let processes = || lab.ssh("cp1", "pidof etcd kube-apiserver kubelet containerd").ok();
     let before = processes();
     let kill = |id| crate::workload::signal(id, nix::sys::signal::SIGKILL);
@@ -48,7 +36,7 @@ fn a_cluster_outlives_all_of_its_hosts() {
     lab.stop("cp1");
     lab.change(&["remove", "cp2", "-i", &three]).exits(1).says("which is no quorum");
     lab.change(&["remove", "cp1", "-i", &three]).exits(0);
-    let later = only(&lab, &["cp2", "cp3", "cp4", "w1"]);
+    let later = lab.only(&["cp2", "cp3", "cp4", "w1"]);
     lab.change(&["apply", "-i", &later]).exits(0);
 
     for host in ["cp2", "cp3"] {
@@ -111,13 +99,13 @@ fn removes_a_worker_without_crossing_a_mount(lab: &Lab, inventory: &str) {
     lab.change(&["remove", "w1", "-i", inventory]).exits(0);
     assert_eq!(lab.ssh("w1", "cat /srv/data/file; ls -d /var/lib/kubelet /opt/keelson 2>/dev/null; pidof containerd-shim-runc-v2; true").ok(), "precious");
     lab.change(&["remove", "cp3", "-i", inventory]).exits(0);
-    lab.keelson(&["status", "-i", &only(lab, &["cp2", "cp4"])]).says("is healthy. etcd has 2 members");
+    lab.keelson(&["status", "-i", &lab.only(&["cp2", "cp4"])]).says("is healthy. etcd has 2 members");
 }
 
 fn recovers_from_a_lost_quorum(lab: &Lab) {
     stage("lost quorum");
     lab.stop("cp4");
-    let (survivor, backup) = (only(lab, &["cp2"]), lab.scratch.path().join("late").display().to_string());
+    let (survivor, backup) = (lab.only(&["cp2"]), lab.scratch.path().join("late").display().to_string());
     lab.keelson(&["backup", "--out", &backup, "-i", &survivor]).exits(0);
     lab.change(&["restore", &backup, "-i", &survivor]).exits(0);
     assert_data_intact(lab, &survivor);
@@ -156,7 +144,7 @@ fn one_host_renews_rotates_and_resets() {
     let Some(lab) = Lab::up("keys", &["--control-planes", "1", "--set", "kubeProxy.mode=iptables"]) else {
         return;
     };
-    let inventory = only(&lab, &["cp1"]);
+    let inventory = lab.only(&["cp1"]);
     lab.kubectl(&["create", "secret", "generic", "kept", "--from-literal=key=precious"]).exits(0);
 
     stage("the host renews by itself");

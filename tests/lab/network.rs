@@ -292,6 +292,7 @@ fn check_names_the_nodes_that_lose_udp_or_large_packets() {
     let change =
         ["apply", "--yes", "--set", "hosts.w1.labels.changed=yes", "--set", "rollout.healthTimeoutSeconds=6"];
     lab.keelson(&change).exits(1).says("full-size packets are lost between").says("w2");
+    lab.keelson(&change).exits(1).says("did not pass its closing check").says("full-size packets are lost");
 }
 
 #[test]

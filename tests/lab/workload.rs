@@ -30,6 +30,16 @@ impl Lab {
         assert_eq!(self.keelson(&[&["plan", "--check"], arguments].concat()).ok(), "No changes.");
     }
 
+    /// An inventory of just these hosts.
+    pub fn only(&self, names: &[&str]) -> String {
+        self.inventory_with(&format!("{}.yaml", names.join("-")), |spec| {
+            spec["hosts"]
+                .as_array_mut()
+                .unwrap()
+                .retain(|host| names.iter().any(|name| host["name"] == *name));
+        })
+    }
+
     /// Saves a kubeconfig for kubectl that names a control plane that is up now.
     pub fn renew_kubeconfig(&self, arguments: &[&str]) {
         let path = self.exec(&["printenv", "KUBECONFIG"]).ok();

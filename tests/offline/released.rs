@@ -59,7 +59,21 @@ fn a_backup() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     let packed = std::fs::File::open(fixture("backup.tar.gz")).unwrap();
     std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut file).unwrap();
-    let (manifest, keyring) = keelson_execute::backup::read(file.path(), None).unwrap().keys.unwrap();
+    let backup = keelson_execute::backup::read(file.path(), None).unwrap();
+    let (contents, (manifest, keyring)) = (backup.contents().unwrap(), backup.keys.unwrap());
     assert_eq!(keyring.to_json(), text("keyring.json"));
-    assert_eq!(manifest.settings["network.podCidrs"], "10.233.64.0/18");
+    assert_eq!(manifest.about.settings["network.podCidrs"], "10.233.64.0/18");
+
+    // Its manifest states none of this, so it comes from the snapshot.
+    let snapshot = contents.snapshot;
+    let versions = [snapshot.kubernetes, snapshot.etcd].map(|version| version.unwrap().to_string());
+    assert_eq!(versions, ["1.34.3", "3.5.0"]);
+    let address = ["10.77.0.11".parse::<std::net::IpAddr>().unwrap()];
+    assert_eq!(snapshot.members[0].addresses(), address);
+    assert_eq!(keelson_plan::node_addresses(&snapshot.nodes["cp1"]), address);
+    assert_eq!(snapshot.nodes["cp1"]["spec"]["podCIDRs"][0], "10.233.64.0/24");
+    assert_eq!(contents.authorities.unwrap(), keyring.trusted(Authority::Cluster));
+    let namesake = &Keyring::generate(0).unwrap().encryption_keys[0];
+    let [sealed] = &contents.sealed[..] else { panic!("its Secret has one key") };
+    assert!(sealed.opens_with(&keyring.encryption_keys[0]) && !sealed.opens_with(namesake));
 }

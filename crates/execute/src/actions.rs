@@ -27,7 +27,7 @@ impl Run {
     }
 
     pub async fn end(&self) {
-        self.deliveries.close().await;
+        tokio::join!(self.deliveries.close(), self.clear_proofs());
     }
 
     pub async fn act(&self, host: Option<&Name>, action: &Action) -> Result<()> {
@@ -69,6 +69,9 @@ impl Run {
             Action::RemoveMember { id, through } => {
                 keep_trying(limit, || async { etcd(through).remove(*id).await }).await
             }
+            Action::ClearSpaceAlarm { through } => {
+                keep_trying(limit, || async { etcd(through).clear_space_alarm().await }).await
+            }
 
             Action::Apply { group, objects, prune, paths } => {
                 api.apply_group(group, objects, prune, paths).await
@@ -78,16 +81,24 @@ impl Run {
             Action::ReleaseLease { lease, unit, holder_prefix } => {
                 api.release_lease(lease, holder_prefix, self.start_time(host(), unit)).await
             }
+            Action::FreeLeases => api.free_leases().await,
 
             Action::EditNode(edit) => api.edit_node(host(), edit).await,
-            Action::Drain { all } => api.drain(host(), *all, self.drain_limit).await,
+            Action::Drain { all, ends_pods } => api.drain(host(), *all, *ends_pods, self.drain_limit).await,
             Action::Uncordon => api.uncordon(host()).await,
             Action::DeleteNode => api.delete_node(host()).await,
             Action::AwaitNode { version, ready } => {
-                api.await_node(host(), *version, *ready, self.start_time(host(), KUBELET)).await
+                let wait = api.await_node(host(), *version, *ready, self.start_time(host(), KUBELET));
+                // Most nodes are there long before watching their kubelet would pay.
+                self.while_running((host(), KUBELET), (Duration::from_secs(10), 2), wait).await
             }
             Action::AwaitPods => api.await_pods(host(), self.start_time(host(), KUBELET)).await,
             Action::AwaitDns { server, name } => self.await_dns(host(), *server, name).await,
+
+            Action::Baseline(proofs) => Box::pin(self.take_baseline(host(), proofs)).await,
+            Action::Prove { proofs, settles } => Box::pin(self.prove(host(), proofs, settles)).await,
+            Action::OweCheck(is_owed) => api.owe_check(*is_owed).await,
+            Action::Check => Box::pin(self.closing_check()).await,
         }
     }
 

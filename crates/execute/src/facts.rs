@@ -13,13 +13,24 @@ const CAP_SYS_RESOURCE: u64 = 1 << 24;
 const CONTENTS: &[u8] = b"\n[contents]\n";
 
 pub fn question(survey: Survey) -> Script {
-    let Survey { commands, packages, modules, sysctls, paths, files, units, disks, containerd_state, user } =
-        survey;
+    let Survey {
+        commands,
+        packages,
+        modules,
+        sysctls,
+        paths,
+        files,
+        units,
+        disks,
+        containerd_state,
+        user,
+        listings,
+    } = survey;
     let lists = [commands, packages, modules, sysctls, paths, files, units, disks].map(|list| list.join(" "));
     Script {
         name: "observe",
         text: concat!(include_str!("scripts/in-force.sh"), include_str!("scripts/observe.sh")),
-        arguments: lists.into_iter().chain([containerd_state, user]).collect(),
+        arguments: lists.into_iter().chain([containerd_state, user, listings.join(" ")]).collect(),
     }
 }
 
@@ -56,10 +67,18 @@ pub fn parse(encoded: &str) -> Result<Facts> {
                     .extend(local.rsplit_once(':').and_then(|(_, port)| u16::from_str_radix(port, 16).ok()));
             }
             ("units", []) => unit = Default::default(),
-            ("units", [property]) => {
-                match property.split_once('=') {
+            ("units", _) => {
+                match line.split_once('=') {
                     Some(("Id", name)) => unit.0 = name.into(),
-                    Some(("ActiveState", state)) => unit.1.active = matches!(state, "active" | "reloading"),
+                    Some(("ActiveState", state)) => {
+                        (unit.1.active, unit.1.has_failed) =
+                            (matches!(state, "active" | "reloading"), state == "failed")
+                    }
+                    Some(("NRestarts", count)) => unit.1.restarts = count.parse().unwrap_or(0),
+                    Some(("ExecMainStartTimestamp", start)) => {
+                        unit.1.uptime =
+                            seconds(start).map_or(0, |start| crate::now() + facts.clock_skew - start)
+                    }
                     // A unit that only a timer starts has nothing to enable.
                     Some(("UnitFileState", state)) => unit.1.enabled = matches!(state, "enabled" | "static"),
                     _ => {}
@@ -91,6 +110,12 @@ pub fn parse(encoded: &str) -> Result<Facts> {
     Ok(facts)
 }
 
+/// Reads a time of systemd's, such as `Sat 2027-01-02 09:53:40 UTC`.
+fn seconds(text: &str) -> Option<i64> {
+    let [_, date, time, "UTC"] = text.split(' ').collect::<Vec<_>>()[..] else { return None };
+    Some(keelson_plan::objects::seconds(&format!("{date}T{time}Z").into()) as i64)
+}
+
 /// `ip` leaves out the prefix of a single address.
 fn subnet(text: &str) -> Option<ipnet::IpNet> {
     text.parse().or(text.parse::<std::net::IpAddr>().map(Into::into)).ok()
@@ -118,6 +143,9 @@ fn add_fact(facts: &mut Facts, words: &[&str]) {
         }
         ["disk", path, blocks, size] => {
             facts.free_bytes.extend([(path.into(), number(blocks).saturating_mul(number(size)))])
+        }
+        ["entry", folder, ref name @ ..] => {
+            facts.entries.entry(folder.into()).or_default().push(name.join(" "))
         }
         ["managed", path] => facts.managed.extend([path.into()]),
         ["link", path, target] => facts.links.extend([(path.into(), target.into())]),

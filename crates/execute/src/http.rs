@@ -1,7 +1,7 @@
-//! HTTP to services on the hosts' loopback addresses, through the SSH connections.
+//! HTTP to the cluster's services as a host sees them, through the SSH connections.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,12 +13,12 @@ use reqwest::{Certificate, Client, Method, RequestBuilder};
 
 use crate::Connections;
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Http {
     pub connections: Arc<Connections>,
     pub keyring: Arc<Keyring>,
-    clients: Mutex<HashMap<(Name, u16), Client>>,
+    clients: Mutex<HashMap<(Name, SocketAddr), Client>>,
 }
 
 pub fn loopback(port: u16) -> SocketAddr {
@@ -32,12 +32,12 @@ impl Http {
         Arc::new(Self { connections, keyring, clients: Mutex::default() })
     }
 
-    async fn client(&self, host: &Name, service: Probe) -> Result<Client> {
-        let key = (host.clone(), service.port);
+    async fn client(&self, host: &Name, target: SocketAddr, service: Probe) -> Result<Client> {
+        let key = (host.clone(), target);
         if let Some(client) = self.clients.lock().expect("no holder panics").get(&key) {
             return Ok(client.clone());
         }
-        let socket = self.connections.get(host)?.tunnel(loopback(service.port)).await?;
+        let socket = self.connections.get(host)?.tunnel(target).await?;
         let builder = Client::builder()
             .unix_socket(socket)
             .no_proxy()
@@ -69,7 +69,7 @@ impl Http {
         Ok(self.clients.lock().expect("no holder panics").entry(key).or_insert(client).clone())
     }
 
-    /// A request to the service that `service` probes.
+    /// A request to the service that `service` probes, on the host's loopback address.
     pub async fn request(
         &self,
         host: &Name,
@@ -77,22 +77,43 @@ impl Http {
         method: Method,
         path: &str,
     ) -> Result<RequestBuilder> {
-        let scheme = if service.tls == Tls::None { "http" } else { "https" };
-        // The tunnel ignores the name. kubeadm's API servers have no certificate for the loopback address.
-        let name = if service.is_api() { "kubernetes" } else { "127.0.0.1" };
-        let url = format!("{scheme}://{name}:{}{path}", service.port);
-        Ok(self.client(host, service).await?.request(method, url))
+        self.request_from(host, Ipv4Addr::LOCALHOST.into(), service, method, path).await
+    }
+
+    pub async fn request_from(
+        &self,
+        host: &Name,
+        address: IpAddr,
+        service: Probe,
+        method: Method,
+        path: &str,
+    ) -> Result<RequestBuilder> {
+        let target = SocketAddr::new(address, service.port);
+        let url = match service.tls {
+            Tls::None => format!("http://{target}{path}"),
+            // The tunnel ignores the name. kubeadm's API servers have no certificate for the loopback address.
+            _ if service.is_api() && address.is_loopback() => {
+                format!("https://kubernetes:{}{path}", service.port)
+            }
+            _ => format!("https://{target}{path}"),
+        };
+        Ok(self.client(host, target, service).await?.request(method, url))
     }
 
     pub async fn probe(&self, host: &Name, probe: Probe) -> Result<()> {
-        let request = self.request(host, probe, Method::GET, probe.path).await?;
+        self.probe_from(host, Ipv4Addr::LOCALHOST.into(), probe).await.map(drop)
+    }
+
+    /// Returns the answer's text.
+    pub async fn probe_from(&self, host: &Name, address: IpAddr, probe: Probe) -> Result<String> {
+        let request = self.request_from(host, address, probe, Method::GET, probe.path).await?;
         let response =
             request.timeout(PROBE_TIMEOUT).send().await.map_err(|error| unanswered(probe.port, &error))?;
         let (status, body) = (response.status(), response.text().await?);
         // The API server lists every check, with `[-]` before those that fail.
         let failing: Vec<_> = body.lines().filter(|line| !line.starts_with("[+]")).take(3).collect();
         ensure!(status.is_success(), "{} says {}: {}", probe.path, status.as_u16(), failing.join("; "));
-        Ok(())
+        Ok(body)
     }
 }
 

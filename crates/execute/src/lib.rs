@@ -11,19 +11,24 @@ mod facts;
 mod http;
 mod lock;
 mod observe;
+mod observe_cluster;
 mod patience;
+mod prove;
 mod run;
 mod schedule;
 mod ssh;
 mod support;
 mod units;
+mod vitals;
 
 pub use api::Api;
 pub use deliver::choose_delegate;
 pub use observe::{Observer, template_facts};
+pub use observe_cluster::Look;
 pub use run::Run;
 pub use schedule::{Event, Outcome, Stop, schedule};
 pub use ssh::{Connections, answer_password_prompt};
+pub use vitals::Vitals;
 
 /// Seconds since 1970.
 pub fn now() -> keelson_pki::Time {

@@ -1,26 +1,23 @@
-//! Asking the hosts, etcd and the API what they hold.
+//! Connecting to the hosts, and asking what they hold.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use futures_util::future::{join_all, try_join_all};
-use keelson_plan::{API_SERVER, ApiState, ETCD, Facts, Observed, Probe, Refusal, objects, survey};
+use anyhow::Result;
+use futures_util::future::join_all;
+use keelson_plan::{Observed, Refusal, survey};
 use keelson_problem::{Problem, Problems};
 use keelson_spec::{Host, Name, Role, Spec, Ssh};
-use reqwest::Method;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::etcd::Etcd;
 use crate::http::loopback;
 use crate::ssh::{Connection, Session, Unreachable};
-use crate::{Connections, Run, Stop, facts, lock, script};
+use crate::{Connections, Stop, facts, lock, script};
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
-const RECHECK: Duration = Duration::from_secs(2);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Holds the connections, and the cluster's lock if it was asked for, until it is dropped.
 pub struct Observer {
@@ -156,107 +153,6 @@ impl Observer {
     }
 }
 
-impl Run {
-    /// Adds the health of etcd and the API servers, etcd's members, the Nodes, and the objects at `paths`.
-    pub async fn observe_cluster(
-        &self,
-        spec: &Spec,
-        observed: &mut Observed,
-        paths: &[String],
-    ) -> Result<()> {
-        let running = |unit: &str| {
-            let hosts = observed.hosts.iter().filter(|(_, facts)| {
-                (facts.is_active(unit) && facts.managed.contains(&keelson_plan::paths::unit(unit)))
-                    || facts.foreign.as_ref().is_some_and(|foreign| foreign.runs(unit))
-            });
-            hosts.map(|(name, _)| name.clone()).collect::<Vec<_>>()
-        };
-        let (members, servers) = (running(ETCD), running(API_SERVER));
-        let passing = |hosts: Vec<Name>, probe| async move {
-            let results = join_all(hosts.iter().map(|host| self.http.probe(host, probe))).await;
-            hosts
-                .into_iter()
-                .zip(results)
-                .filter(|(_, result)| result.is_ok())
-                .map(|(host, _)| host)
-                .collect::<Vec<_>>()
-        };
-        let ask_etcd = async {
-            let healthy = passing(members, self.etcd).await;
-            let members = Etcd { http: &self.http, service: self.etcd, hosts: &healthy }.members().await.ok();
-            (healthy, members)
-        };
-        let ask_api = async {
-            let healthy = passing(servers, Probe::api(spec)).await;
-            self.api.choose(healthy.first());
-            let is_upgrade = |facts: &Facts| {
-                facts
-                    .version_in(API_SERVER, "kube-apiserver")
-                    .is_some_and(|running| running.minor < spec.kubernetes.version.minor)
-            };
-            let outdated: Vec<_> = healthy.iter().filter(|name| is_upgrade(&observed.hosts[*name])).collect();
-            // A server counts as ready for a few seconds after etcd has lost its quorum.
-            let all_fall = async {
-                let mut ready = healthy.clone();
-                while !ready.is_empty() {
-                    tokio::time::sleep(RECHECK).await;
-                    ready = passing(ready, Probe::api(spec)).await;
-                }
-            };
-            tokio::select! {
-                biased;
-                () = all_fall => anyhow::Ok((Vec::new(), None)),
-                state = self.observe_api(spec, paths, &outdated) => Ok((healthy.clone(), Some(state?))),
-            }
-        };
-        // A closed port shows whether sshd allows tunnels at all, before anything comes to rely on one.
-        let fresh = observed.hosts.iter().filter(|(_, facts)| facts.started.is_empty());
-        let try_tunnels = join_all(fresh.map(|(name, _)| self.http.probe(name, Probe::api(spec))));
-        let ((healthy_members, members), api, _) = tokio::join!(ask_etcd, ask_api, try_tunnels);
-        let (healthy_servers, api) = api?;
-        (observed.members, observed.api) = (members, api);
-        for (name, facts) in &mut observed.hosts {
-            self.connections.get(name)?.check_tunnels().map_err(|cause| anyhow!("{name}: {cause}"))?;
-            (facts.etcd_is_healthy, facts.api_is_healthy) =
-                (healthy_members.contains(name), healthy_servers.contains(name));
-        }
-        Ok(())
-    }
-
-    async fn observe_api(&self, spec: &Spec, paths: &[String], outdated: &[&Name]) -> Result<ApiState> {
-        let paths = paths.iter().map(String::as_str).chain([objects::LEDGER]);
-        let objects = try_join_all(paths.map(|path| async move {
-            anyhow::Ok(self.api.get(path).await?.map(|object| (path.to_owned(), object)))
-        }));
-        let metrics = try_join_all(outdated.iter().map(|name| async {
-            let request = self.http.request(name, Probe::api(spec), Method::GET, "/metrics").await?;
-            anyhow::Ok(request.timeout(ANSWER_TIMEOUT).send().await?.text().await?)
-        }));
-        let (nodes, objects, metrics) = tokio::try_join!(self.api.list("/api/v1/nodes"), objects, metrics)?;
-        let nodes =
-            nodes.into_iter().filter_map(|node| Some((node["metadata"]["name"].as_str()?.to_owned(), node)));
-        let mut deprecated_in_use: Vec<_> =
-            metrics.iter().flat_map(|text| text.lines()).filter_map(removed_api).collect();
-        deprecated_in_use.sort();
-        deprecated_in_use.dedup();
-        Ok(ApiState {
-            nodes: nodes.collect(),
-            objects: objects.into_iter().flatten().collect(),
-            deprecated_in_use,
-        })
-    }
-}
-
-/// Reads a line of the API server's metric for deprecated APIs that were called.
-fn removed_api(line: &str) -> Option<(String, u32)> {
-    let labels = line.strip_prefix("apiserver_requested_deprecated_apis{")?;
-    let label = |name: &str| {
-        labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix("=\"")?.split('"').next())
-    };
-    let minor = label("removed_release")?.strip_prefix("1.")?.parse().ok()?;
-    Some((format!("{}/{} {}", label("group")?, label("version")?, label("resource")?), minor))
-}
-
 /// What inventories' templates may ask of each host, given its name and SSH settings with `host` set.
 /// The lines are `key value`, as `scripts/template-facts.sh` prints them.
 pub async fn template_facts(
@@ -282,18 +178,4 @@ pub async fn template_facts(
             .unwrap_or_else(|problem| problems.push(problem));
     }
     problems.or_ok(facts).map_err(Refusal::Hosts)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn only_apis_with_a_removal_release_count() {
-        let line = |release| {
-            format!(
-                r#"apiserver_requested_deprecated_apis{{group="a.io",removed_release="{release}",resource="things",subresource="",version="v1beta1"}} 1"#
-            )
-        };
-        assert_eq!(super::removed_api(&line("1.35")), Some(("a.io/v1beta1 things".into(), 35)));
-        assert_eq!(super::removed_api(&line("")), None);
-    }
 }

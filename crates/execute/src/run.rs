@@ -11,13 +11,16 @@ use keelson_spec::{Name, Spec};
 
 use crate::deliver::Deliveries;
 use crate::http::Http;
+use crate::prove::Proofs;
 use crate::{Api, Connections};
 
 pub struct Run {
     pub connections: Arc<Connections>,
     pub store: Store,
     pub api: Api,
+    pub(crate) spec: Spec,
     pub(crate) http: Arc<Http>,
+    pub(crate) proofs: Proofs,
     pub(crate) deliveries: Deliveries,
     pub(crate) etcd: Probe,
     pub(crate) drain_limit: Duration,
@@ -40,7 +43,9 @@ impl Run {
             connections,
             store,
             api: Api::new(http.clone(), spec, ready),
+            spec: spec.clone(),
             http,
+            proofs: Proofs::new(observed),
             deliveries: Deliveries::new(spec, observed),
             etcd: Probe::etcd(spec),
             drain_limit: Duration::from_secs(spec.rollout.drain_timeout_seconds.into()),

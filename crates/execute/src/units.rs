@@ -59,10 +59,29 @@ impl Run {
         let Err(cause) = health else { return ending.map(drop) };
         connection.check_tunnels()?;
         let journal = ending.err().map(|journal| journal.to_string()).unwrap_or_default();
-        Err(anyhow!(
-            "{unit} is not healthy: {cause:#}{}\n  hint: `journalctl -u {unit}` on {host} has more",
-            telling_lines(&journal)
-        ))
+        Err(with_journal(host, unit, &format!("{unit} is not healthy: {cause:#}"), &journal))
+    }
+
+    /// Does `work`, which needs the unit. It ends early once the unit has exited `times` times after `delay`.
+    /// A failure comes with the unit's journal.
+    pub(crate) async fn while_running(
+        &self,
+        (host, unit): (&Name, &str),
+        (delay, times): (Duration, u8),
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let connection = self.connections.get(host)?;
+        let exits = async {
+            tokio::time::sleep(delay).await;
+            connection.start(&script!("exits", [unit, &times.to_string()])).await.ok()?.line().await
+        };
+        let cause = tokio::select! {
+            result = work => match result { Ok(()) => return Ok(()), Err(cause) => format!("{cause:#}") },
+            Some(_) = exits => format!("{unit} has exited"),
+        };
+        let journal = script!("journal", [unit, &(self.start_time(host, unit) as i64).to_string()]);
+        let journal = tokio::time::timeout(Duration::from_secs(30), connection.run(&journal)).await;
+        Err(with_journal(host, unit, &cause, &journal.ok().and_then(Result::ok).unwrap_or_default()))
     }
 
     /// When, by its host's clock, this run last started the unit. Zero if it did not.
@@ -74,6 +93,10 @@ impl Run {
             .copied()
             .unwrap_or(0.0)
     }
+}
+
+fn with_journal(host: &Name, unit: &str, message: &str, journal: &str) -> anyhow::Error {
+    anyhow!("{message}{}\n  hint: `journalctl -u {unit}` on {host} has more", telling_lines(journal))
 }
 
 /// The journal's last distinct lines that sound like a cause, or else its last lines.

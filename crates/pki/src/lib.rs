@@ -24,6 +24,12 @@ pub fn date(time: Time) -> String {
         .map_or_else(|_| time.to_string(), |t| t.date().to_string())
 }
 
+/// As 2030-12-31 23:59 UTC.
+pub fn date_and_time(time: Time) -> String {
+    let minutes = time.rem_euclid(DAY) / 60;
+    format!("{} {:02}:{:02} UTC", date(time), minutes / 60, minutes % 60)
+}
+
 /// P-256, which is ten times as fast as the library's default. The API server checks a certificate on every request.
 fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
     rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)

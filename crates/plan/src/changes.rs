@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use keelson_pki::{KeyPair, embedded_pair};
-use keelson_spec::Host;
+use keelson_spec::{Host, Name};
 
-use crate::components::renewal;
+use crate::components::{CONTROLLER_MANAGER, SCHEDULER, SYSTEM, renewal};
 use crate::{
-    Action, Cluster, Content, Credential, Edit, EditKind, Facts, File, Form, Goal, Record, Service, Tier,
-    Verb, Wanted, Write, paths,
+    Cluster, Content, Credential, ETCD, Edit, EditKind, Facts, File, Form, Goal, KUBELET, Record, Service,
+    Tier, Verb, Wanted, Write, marks, paths,
 };
 
 pub struct Changes<'a> {
@@ -75,10 +75,8 @@ impl<'a> Changes<'a> {
                 .flatten()
                 .collect();
             write.delete = facts.managed.difference(&kept).cloned().collect();
-            let units =
-                write.delete.iter().filter_map(|path| path.strip_prefix(paths::UNITS)?.strip_prefix('/'));
-            // A drop-in is no unit.
-            write.retire = units.filter(|name| !name.contains('/')).map(Into::into).collect();
+            write.retire =
+                write.delete.iter().filter_map(|path| paths::unit_at(path)).map(Into::into).collect();
             edits.extend(write.delete.iter().map(|path| Edit::new(EditKind::Delete, path)));
         } else {
             wanted.tools.clear();
@@ -104,8 +102,57 @@ impl<'a> Changes<'a> {
         self.verb(unit) == Some(Verb::Restart)
     }
 
+    /// Whether it goes through the rollout's budget and proof.
     pub fn is_disruptive(&self) -> bool {
-        self.starts.iter().any(|start| start.verb == Verb::Restart)
+        let marks = &self.facts.pending;
+        if marks.contains(marks::RESTORED) {
+            // A node that is restarted only to find the restored API serves nothing until then.
+            return self
+                .starts()
+                .any(|(service, start)| start.verb == Verb::Restart && self.rewrites(service));
+        }
+        let is_controller =
+            |service: &Service| [CONTROLLER_MANAGER, SCHEDULER].contains(&service.unit.as_str());
+        let is_risky = |(service, start): (&Service, &Start)| {
+            start.verb == Verb::Restart
+                || (is_controller(service)
+                    && self.facts.started.contains(&service.unit)
+                    && self.rewrites(service))
+        };
+        marks.contains(marks::UNPROVEN)
+            || self.starts().any(is_risky)
+            || self.may_cut_off()
+            || self.has_risky_files()
+    }
+
+    fn rewrites(&self, service: &Service) -> bool {
+        self.write.files.iter().any(|file| service.reads(&file.path))
+    }
+
+    fn is_in_service(&self) -> bool {
+        [KUBELET, ETCD].iter().any(|unit| self.facts.started.contains(*unit) && self.facts.is_active(unit))
+    }
+
+    /// Whether its sysctls or modules change, which can take a host off the network with nothing restarted.
+    pub fn may_cut_off(&self) -> bool {
+        self.is_in_service()
+            && self.starts().any(|(service, _)| service.unit == SYSTEM && self.rewrites(service))
+    }
+
+    /// Whether lines change or go in files that take effect with no restart: routes, firewall rules, a load
+    /// balancer's servers, CNI configurations and host names. Lines that a new host adds endanger nothing.
+    pub fn has_risky_files(&self) -> bool {
+        let takes_effect = |file: &&File| {
+            let is_live =
+                |service: &Service| service.on_change != Verb::Restart && !service.unit.ends_with(".timer");
+            file.path == paths::HOSTS
+                || file.path.starts_with("/etc/cni/net.d/")
+                || self.starts().any(|(service, _)| is_live(service) && service.reads(&file.path))
+        };
+        let loses_lines = |file: &File| {
+            self.facts.text(&file.path).zip(file.plain_text()).is_some_and(|(old, new)| !only_adds(old, new))
+        };
+        self.is_in_service() && self.write.files.iter().filter(takes_effect).any(loses_lines)
     }
 
     /// The release that `unit` is set to run and the one that it should, if they differ.
@@ -136,46 +183,30 @@ impl<'a> Changes<'a> {
         let is_named = |folder: &str| texts.iter().any(|text| text.contains(folder));
         folders.into_iter().filter(is_older).filter(|folder| !is_named(folder)).map(Into::into).collect()
     }
+}
 
-    /// What puts back the files of the start at `position`, which failed, and of those after it.
-    /// Services that came up before it keep their new files, and new certificates stay.
-    pub fn revert(&self, position: usize) -> Vec<Action> {
-        let services: Vec<_> = self.starts().map(|(service, _)| service).collect();
-        let (done, undone) = services.split_at(position);
-        let reads = |service: &Service, file: &File| service.files.iter().any(|own| own.path == file.path);
-        let earlier = |file: &File| match &file.content {
-            _ if done.iter().any(|service| reads(service, file)) => None,
-            Content::Credential(_) => None,
-            Content::Link(_) => Some(File::link(&file.path, self.facts.links.get(&file.path)?.clone())),
-            _ => self
-                .facts
+/// What each host has lost of what it was given, such as a sysctl or a route.
+pub fn drift(cluster: &Cluster) -> Vec<(Name, String)> {
+    let on_host = |(host, facts): (&Host, &Facts)| {
+        // Where the files differ, it is the inventory that has changed.
+        let is_as_written = |service: &Service| {
+            service
                 .files
-                .get(&file.path)
-                .map(|old| File::new(&file.path, old.mode, Content::Secret(old.text.clone()))),
+                .iter()
+                .all(|file| file.plain_text().is_none_or(|text| facts.text(&file.path) == Some(text)))
         };
-        let changed = |service: &Service| {
-            self.write.files.iter().filter(|file| reads(service, file)).collect::<Vec<_>>()
-        };
-        let failed = undone[0];
-        if changed(failed).into_iter().all(|file| earlier(file).is_none()) {
-            return Vec::new();
-        }
-        let is_tool = |file: &File| matches!(file.content, Content::Link(_));
-        let files = self
-            .write
-            .files
-            .iter()
-            .filter(|file| is_tool(file) || undone.iter().any(|service| reads(service, file)));
-        let is_as_before = |service: &&&Service| {
-            !self.facts.pending.contains(&service.unit)
-                && changed(service).into_iter().all(|file| earlier(file).is_some())
-        };
-        let settled = undone[1..].iter().filter(is_as_before).map(|service| service.unit.clone()).collect();
-        vec![
-            Action::Write(Write { files: files.filter_map(earlier).collect(), settled, ..Write::default() }),
-            Action::Start { unit: failed.unit.clone(), verb: Verb::Restart, probe: failed.probe },
-        ]
-    }
+        let services = cluster.wanted(host).services.into_iter().filter(|service| service.drift.is_some());
+        Vec::from_iter(
+            services.filter(is_as_written).filter_map(|service| Some((host.name.clone(), service.drift?))),
+        )
+    };
+    cluster.seen().flat_map(on_host).collect()
+}
+
+/// Whether every line of `old` is still in `new`, in the same order.
+fn only_adds(old: &str, new: &str) -> bool {
+    let mut lines = new.lines();
+    old.lines().all(|line| lines.any(|other| other == line))
 }
 
 fn start(facts: &Facts, service: &Service, changed_files: &[&str]) -> Option<(Verb, Vec<String>)> {

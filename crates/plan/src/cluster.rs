@@ -23,6 +23,8 @@ pub struct Cluster<'a> {
     pub(crate) records: BTreeMap<&'a Name, Record>,
     pub settings: Settings,
     pub(crate) is_founded: bool,
+    /// When it was, if that is known.
+    pub(crate) founded: Option<keelson_pki::Time>,
     pod_ranges: HashMap<&'a Name, Vec<Cidr>>,
     /// Every node of the `routed` network holds the same routes, so they are made once.
     pub(crate) routes: OnceLock<network::Routes>,
@@ -41,13 +43,18 @@ impl<'a> Deref for Cluster<'a> {
 impl<'a> Cluster<'a> {
     pub fn new(inputs: Inputs<'a>) -> Result<Self, Refusal> {
         let Inputs { spec, observed, .. } = inputs;
-        let records =
-            observed.hosts.iter().filter_map(|(name, facts)| Some((name, Record::of(facts).ok()??)));
+        let record = |facts| Record::or_salvaged(facts, inputs.keyring).ok().flatten();
+        let records: BTreeMap<_, _> =
+            observed.hosts.iter().filter_map(|(name, facts)| Some((name, record(facts)?))).collect();
+        let founded = (records.values().filter_map(|record| record.founded).min())
+            .or(crate::identity::founded(observed))
+            .or((!observed.is_founded()).then_some(observed.now));
         let mut cluster = Self {
             inputs,
             control_planes: spec.hosts_with(Role::ControlPlane).collect(),
             etcd_hosts: spec.hosts_with(Role::Etcd).collect(),
-            records: records.collect(),
+            records,
+            founded,
             settings: record::settings(spec),
             is_founded: observed.is_founded(),
             pod_ranges: HashMap::new(),
@@ -55,6 +62,17 @@ impl<'a> Cluster<'a> {
             network_workloads: OnceLock::new(),
             addon_workloads: OnceLock::new(),
         };
+        // A new host that does not answer may have a mistyped address, which no other host must be given.
+        let is_known = |host: &&Host| {
+            let Some((api, members)) = observed.api.as_ref().zip(observed.members.as_ref()) else {
+                return true;
+            };
+            !observed.unreachable.contains_key(&host.name)
+                || api.nodes.contains_key(host.name.as_str())
+                || members.iter().any(|member| member.addresses().contains(&host.address))
+        };
+        cluster.control_planes.retain(is_known);
+        cluster.etcd_hosts.retain(is_known);
         // The order of the inventory must not show in any file.
         cluster.control_planes.sort_by_key(|host| &host.name);
         cluster.etcd_hosts.sort_by_key(|host| &host.name);

@@ -5,16 +5,21 @@ mod changes;
 mod checks;
 mod cluster;
 mod components;
+mod data_folders;
 pub mod delivery;
 mod goals;
+pub mod identity;
 mod in_force;
+pub mod marks;
 mod membership;
 mod network;
 mod nodes;
 pub mod objects;
 mod observed;
 pub mod paths;
+mod proof;
 mod record;
+mod snapshot;
 mod step;
 mod survey;
 pub mod tokens;
@@ -28,20 +33,26 @@ use keelson_pki::Keyring;
 use keelson_problem::Problems;
 use keelson_spec::{Name, Spec};
 
-pub use checks::ownership::find_keyring;
+pub use changes::drift;
+pub use checks::ownership::{self, find_keyring};
 pub use checks::support::ended_support;
 pub use cluster::Cluster;
 pub use components::api_address::api_server_url;
 pub use components::control_plane::ADMINS;
-pub use components::{API_SERVER, ETCD, KUBELET};
+pub use components::{API_SERVER, CONTROLLER_MANAGER, ETCD, KUBELET, SCHEDULER};
 pub use goals::adopt;
 pub use in_force::{DefaultRoute, InForce, is_before};
 pub use network::{Release, manifests_needed, releases, watched_paths};
-pub use nodes::{CORDON_MARK, NodeEdit, is_ready, ready_condition};
+pub use nodes::{
+    CORDON_MARK, NodeEdit, addresses as node_addresses, is_control_plane, is_ready, ready_condition,
+};
 pub use observed::*;
+pub use proof::{Leader, Proof};
 pub use record::{Record, Settings};
+pub use snapshot::Snapshot;
 pub use step::*;
 pub use survey::{Survey, survey};
+pub use unit::lease;
 pub use wanted::*;
 
 /// What the operator asked for.
@@ -55,12 +66,18 @@ pub enum Goal {
     Remove(Vec<Name>),
     /// Take a host out, so that the next pass adds it afresh.
     Replace(Name),
+    /// The pass that does so.
+    Rejoin(Name),
     Reset,
     /// Put a snapshot in the place of etcd's data, so that the next pass starts the cluster from it.
-    Restore {
-        snapshot: std::path::PathBuf,
-        settings: Option<Settings>,
-    },
+    Restore(Box<Snapshot>),
+}
+
+impl Goal {
+    /// Whether it ends with the whole cluster as the spec says.
+    pub fn converges(&self) -> bool {
+        matches!(self, Self::Converge | Self::Renew | Self::Rejoin(_))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -105,10 +122,10 @@ pub fn plan(inputs: Inputs) -> Result<Plan, Refusal> {
     checks::ownership::check(inputs).map_err(Refusal::Hosts)?;
     let cluster = Cluster::new(inputs)?;
     match inputs.goal {
-        Goal::Converge | Goal::Renew => goals::converge::plan(&cluster),
+        Goal::Converge | Goal::Renew | Goal::Rejoin(_) => goals::converge::plan(&cluster),
         Goal::Remove(names) => goals::remove::plan(&cluster, names),
         Goal::Replace(name) => goals::remove::plan_replacement(&cluster, name),
         Goal::Reset => goals::remove::plan_reset(&cluster),
-        Goal::Restore { snapshot, settings } => goals::restore::plan(&cluster, snapshot, settings.as_ref()),
+        Goal::Restore(snapshot) => goals::restore::plan(&cluster, snapshot),
     }
 }

@@ -30,6 +30,10 @@ pub fn is_ready(object: &Value) -> bool {
     ready_condition(object)["status"] == "True"
 }
 
+pub fn is_control_plane(node: &Value) -> bool {
+    !node["metadata"]["labels"][CONTROL_PLANE].is_null()
+}
+
 pub fn is_cordoned_by_keelson(node: &Value) -> bool {
     !node["metadata"]["annotations"][CORDON_MARK].is_null()
 }

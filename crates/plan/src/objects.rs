@@ -113,6 +113,17 @@ pub fn may_prune(path: &str) -> bool {
     !NEVER_PRUNED.contains(&short_name(path).split('/').next().unwrap_or_default())
 }
 
+/// A timestamp as seconds since 1970, and zero where there is none.
+pub fn seconds(time: &Value) -> f64 {
+    let parse = |text| time::OffsetDateTime::parse(text, &time::format_description::well_known::Rfc3339).ok();
+    time.as_str().and_then(parse).map_or(0.0, |time| time.unix_timestamp_nanos() as f64 / 1e9)
+}
+
+/// The path of a leader's lease.
+pub fn lease(name: &str) -> String {
+    format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{name}")
+}
+
 /// A short mark that changes with the text.
 pub fn digest(text: &str) -> String {
     hex::encode(&ring::digest::digest(&ring::digest::SHA256, text.as_bytes()).as_ref()[..8])

@@ -21,6 +21,10 @@ pub struct Observed {
     pub members: Option<Vec<Member>>,
     /// None if no API server answered.
     pub api: Option<ApiState>,
+    /// Why the API gave nothing, although a server was ready.
+    pub api_failure: Option<String>,
+    /// Of the addresses that were asked after, those at which a service of this cluster runs.
+    pub answering: BTreeSet<IpAddr>,
 }
 
 impl Observed {
@@ -28,6 +32,16 @@ impl Observed {
     pub fn assumed(spec: &Spec, now: Time) -> Self {
         let hosts = spec.hosts.iter().map(|host| (host.name.clone(), Facts::assumed(host))).collect();
         Self { now, hosts, ..Self::default() }
+    }
+
+    pub fn has_mark(&self, mark: &str) -> bool {
+        self.hosts.values().any(|facts| facts.pending.contains(mark))
+    }
+
+    /// Whether the API answers and etcd has raised no alarm.
+    pub fn takes_writes(&self) -> bool {
+        self.api.is_some()
+            && self.hosts.values().flat_map(|facts| &facts.etcd).all(|etcd| etcd.alarms.is_empty())
     }
 
     /// Whether the cluster has ever run, so that it has data to lose.
@@ -64,6 +78,7 @@ pub struct Facts {
     pub paths: BTreeSet<String>,
     pub sysctls: BTreeMap<String, String>,
     pub free_bytes: BTreeMap<String, u64>,
+    pub entries: BTreeMap<String, Vec<String>>,
 
     /// The files and links that Keelson wrote.
     pub managed: BTreeSet<String>,
@@ -78,6 +93,8 @@ pub struct Facts {
     pub staged: BTreeMap<String, u64>,
     pub images: BTreeSet<String>,
 
+    /// What its own member says, with a quorum or without.
+    pub etcd: Option<EtcdStatus>,
     pub etcd_is_healthy: bool,
     pub api_is_healthy: bool,
 
@@ -120,6 +137,16 @@ impl Facts {
         self.interfaces.iter().find(|interface| interface.address.addr() == address)
     }
 
+    /// The value that `unit` is set to run with.
+    pub fn flag(&self, unit: &str, name: &str) -> Option<&str> {
+        crate::unit::flag(self.text(&paths::unit(unit))?, name)
+    }
+
+    /// The size at which its etcd stops taking writes.
+    pub fn etcd_quota(&self) -> u64 {
+        crate::unit::etcd_quota(self.text(&paths::unit(crate::ETCD)).unwrap_or_default())
+    }
+
     /// The release of `program` that `unit` is set to run.
     pub fn version_in(&self, unit: &str, program: &str) -> Option<Version> {
         let (_, folder) =
@@ -146,6 +173,32 @@ pub struct StoredFile {
 pub struct UnitState {
     pub active: bool,
     pub enabled: bool,
+    pub has_failed: bool,
+    /// How often systemd has had to start it again since it was last started by hand.
+    pub restarts: u32,
+    /// Seconds since its process started.
+    pub uptime: i64,
+}
+
+impl UnitState {
+    /// Restarts add up over months, as whenever a leader loses its lease, so only a recent one counts.
+    pub fn keeps_restarting(&self) -> bool {
+        self.restarts >= 3 && self.uptime < 60
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EtcdStatus {
+    pub cluster_id: u64,
+    pub member_id: u64,
+    pub leader: Option<u64>,
+    pub version: String,
+    pub bytes: u64,
+    /// How far its log has come.
+    pub index: u64,
+    /// Such as `NOSPACE`.
+    pub alarms: BTreeSet<String>,
+    pub members: Vec<Member>,
 }
 
 /// A member as etcd lists it.
@@ -157,6 +210,13 @@ pub struct Member {
     pub peer_urls: Vec<String>,
     pub has_started: bool,
     pub is_learner: bool,
+}
+
+impl Member {
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        let address = |url: &String| url.split_once("://")?.1.parse::<std::net::SocketAddr>().ok();
+        self.peer_urls.iter().filter_map(address).map(|address| address.ip()).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -12,6 +12,8 @@ pub const KEYRING: &str = "/var/lib/keelson/keyring.json";
 pub const LAUNCHED: &str = "/var/lib/keelson/launched";
 /// Present from the start of a restore until every member holds the restored data.
 pub const RESTORING: &str = "/var/lib/keelson/restoring";
+/// Holds the files that an adoption replaced.
+pub const BEFORE_ADOPTION: &str = "/var/lib/keelson/before-adoption";
 
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
@@ -38,6 +40,11 @@ pub const SIGNS_OF_A_CLUSTER: [&str; 5] = [
 
 pub fn unit(name: &str) -> String {
     format!("{UNITS}/{name}")
+}
+
+/// The unit that a path is the file of. A drop-in is no unit.
+pub fn unit_at(path: &str) -> Option<&str> {
+    path.strip_prefix(UNITS)?.strip_prefix('/').filter(|name| !name.contains('/'))
 }
 
 /// etcd's log, whose presence makes a host a member with data.

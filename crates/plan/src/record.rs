@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use keelson_pki::{Authority, Certificate, Keyring, Time};
 use keelson_spec::{Cidr, Name, Role, Spec};
 use serde::{Deserialize, Serialize};
 
-use crate::{Facts, File, paths};
+use crate::{API_SERVER, ETCD, Facts, File, KUBELET, paths};
 
 const FORMAT: u32 = 1;
 
@@ -18,6 +19,11 @@ pub type Settings = BTreeMap<String, String>;
 pub struct Record {
     pub format: u32,
     pub cluster_id: String,
+    /// The first release recorded neither of these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<Name>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub founded: Option<Time>,
     pub name: Name,
     pub address: IpAddr,
     pub roles: BTreeSet<Role>,
@@ -31,6 +37,8 @@ impl Record {
         let record = Self {
             format: FORMAT,
             cluster_id: cluster.keyring.cluster_id.clone(),
+            cluster_name: Some(cluster.spec.name.clone()),
+            founded: cluster.founded,
             name: host.name.clone(),
             address: host.address,
             roles: host.roles.clone(),
@@ -51,6 +59,47 @@ impl Record {
             _ => serde_json::from_value(value).map_err(|error| error.to_string()),
         }
     }
+
+    /// The host's record. Where that is damaged or lost, its units and a certificate of this cluster stand in.
+    pub fn or_salvaged(facts: &Facts, keyring: &Keyring) -> Result<Option<Self>, String> {
+        match Self::of(facts) {
+            Ok(Some(record)) => Ok(Some(record)),
+            Err(cause) if is_later_format(&cause) => Err(cause),
+            unusable => Self::salvage(facts, keyring).map_or(unusable, |record| Ok(Some(record))),
+        }
+    }
+
+    fn salvage(facts: &Facts, keyring: &Keyring) -> Option<Self> {
+        let runs = |unit: &str| facts.managed.contains(&paths::unit(unit));
+        // Both are issued to the host's name and address.
+        let (path, authority) = match runs(KUBELET) {
+            true => ("/var/lib/kubelet/pki/kubelet.crt", Authority::Cluster),
+            false => (facts.flag(ETCD, "cert-file").filter(|_| runs(ETCD))?, Authority::Etcd),
+        };
+        let certificate = Certificate::parse(facts.text(path)?).ok()?;
+        let keys = keyring.authority(authority);
+        let mut trusted =
+            [&keys.signer].into_iter().chain(&keys.other).flat_map(|ca| Certificate::parse(&ca.certificate));
+        trusted.find(|ca| certificate.is_signed_by(ca))?;
+        let addresses = certificate.names.iter().filter_map(|name| name.parse::<IpAddr>().ok());
+        let roles = [(Role::ControlPlane, API_SERVER), (Role::Etcd, ETCD), (Role::Worker, KUBELET)];
+        Some(Self {
+            format: FORMAT,
+            cluster_id: keyring.cluster_id.clone(),
+            cluster_name: None,
+            founded: None,
+            name: certificate.common_name.parse().ok()?,
+            address: addresses.filter(|address| !address.is_loopback()).min()?,
+            roles: roles.into_iter().filter(|(_, unit)| runs(unit)).map(|(role, _)| role).collect(),
+            pod_ranges: Vec::new(),
+            settings: Settings::new(),
+        })
+    }
+}
+
+/// Whether a record or keyring cannot be read because a later Keelson wrote it, and so must not be replaced.
+pub fn is_later_format(cause: &str) -> bool {
+    cause.ends_with("needs a newer Keelson")
 }
 
 pub fn joined<T: ToString>(items: impl IntoIterator<Item = T>) -> String {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::delivery::Delivery;
-use crate::{File, NodeEdit, Probe, Verb};
+use crate::{File, NodeEdit, Probe, Proof, Verb};
 
 /// A step's place in its plan. A step depends only on earlier ones.
 pub type StepId = usize;
@@ -41,7 +41,7 @@ impl Plan {
     }
 
     pub fn changes(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().filter(|step| !step.action.only_waits())
+        self.steps.iter().filter(|step| step.is_change())
     }
 }
 
@@ -59,6 +59,8 @@ pub struct Step {
     pub needs_any: Vec<StepId>,
     /// Whether it is part of taking its host out of service, which is finished even when the run is stopped.
     pub disrupts: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impact: Option<Impact>,
     #[serde(skip)]
     pub action: Action,
     /// What puts the host back if the action fails.
@@ -66,7 +68,24 @@ pub struct Step {
     pub on_failure: Vec<Action>,
 }
 
+/// What a step ends, other than by a restart.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Impact {
+    Wipes,
+    Stops,
+    ReplacesPods,
+}
+
 impl Step {
+    /// A proof counts as one where it has reasons that the operator should read.
+    pub fn is_change(&self) -> bool {
+        match self.action {
+            Action::Prove { .. } => !self.reasons.is_empty(),
+            _ => !self.action.only_waits(),
+        }
+    }
+
     pub fn new(title: impl Into<String>, action: Action) -> Self {
         Self {
             host: None,
@@ -76,6 +95,7 @@ impl Step {
             needs: Vec::new(),
             needs_any: Vec::new(),
             disrupts: false,
+            impact: None,
             action,
             on_failure: Vec::new(),
         }
@@ -175,6 +195,11 @@ pub enum Action {
         through: Vec<Name>,
     },
 
+    /// Lets etcd take writes again.
+    ClearSpaceAlarm {
+        through: Vec<Name>,
+    },
+
     /// Applies the objects, deletes the paths in `prune`, and records `paths` as the group's.
     Apply {
         group: String,
@@ -199,10 +224,15 @@ pub enum Action {
         holder_prefix: String,
     },
 
+    /// Frees the leaders' leases while no controller manager or scheduler runs.
+    FreeLeases,
+
     EditNode(NodeEdit),
     /// Cordons the node, unless someone else has, and evicts its pods. Pods with no controller stay, unless `all`.
     Drain {
         all: bool,
+        /// Whether its kubelet can end pods and say so. If not, an eviction that is granted counts as done.
+        ends_pods: bool,
     },
     /// Lifts the cordon if it is Keelson's.
     Uncordon,
@@ -219,6 +249,18 @@ pub enum Action {
         server: IpAddr,
         name: String,
     },
+
+    /// Notes which of these do not hold before a change, which is then not blamed for them.
+    Baseline(Vec<Proof>),
+    /// Takes the mark `settles` off the host once all of these hold.
+    Prove {
+        proofs: Vec<Proof>,
+        settles: &'static str,
+    },
+    /// Sets or clears the mark that the closing check is still owed.
+    OweCheck(bool),
+    /// The closing check: the controllers, the network, and whatever a baseline excused.
+    Check,
 }
 
 impl Action {
@@ -232,6 +274,10 @@ impl Action {
                 | AwaitNode { .. }
                 | AwaitPods
                 | AwaitDns { .. }
+                | Baseline(_)
+                | Prove { .. }
+                | OweCheck(_)
+                | Check
         )
     }
 }

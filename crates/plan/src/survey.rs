@@ -25,6 +25,8 @@ pub struct Survey {
     pub containerd_state: String,
     /// Whom sshd's limits are asked for.
     pub user: String,
+    /// Folders whose entries matter.
+    pub listings: Vec<String>,
 }
 
 pub fn survey(spec: &Spec, host: &Host) -> Survey {
@@ -41,12 +43,13 @@ pub fn survey(spec: &Spec, host: &Host) -> Survey {
         disks: owned(&[paths::PROGRAMS, paths::CONFIG, "/var/lib/keelson"]),
         containerd_state: state.unwrap_or("/run/containerd").into(),
         user: host.ssh.user.as_deref().or(spec.ssh.user.as_deref()).unwrap_or("root").into(),
+        listings: crate::data_folders::of(spec, host).iter().map(|folder| folder.path.into()).collect(),
     };
     survey.commands.extend(system::commands(spec, host).into_iter().map(Into::into));
     survey.paths.extend([paths::etcd_log(spec), paths::RESTORING.into(), system::SYSTEMD.into()]);
+    survey.paths.push(paths::BEFORE_ADOPTION.into());
     survey.files.extend(owned(&paths::RESOLVER_FILES));
-    survey.disks.extend(host.has(keelson_spec::Role::Etcd).then(|| spec.etcd.data_folder.to_string()));
-    survey.disks.extend(host.is_node().then(|| spec.containerd.data_folder.to_string()));
+    survey.disks.extend(survey.listings.clone());
     survey.disks.extend(host.is_node().then(|| paths::CNI_PROGRAMS.into()));
     system::sysctls::survey(&mut survey);
     system::distribution::survey(&mut survey);

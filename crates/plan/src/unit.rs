@@ -68,6 +68,29 @@ impl CommandLine {
     }
 }
 
+/// A plain flag's value in a unit's text.
+pub fn flag<'a>(unit_text: &'a str, name: &str) -> Option<&'a str> {
+    let value = |line: &'a str| line.trim_start().strip_prefix("--")?.strip_prefix(name)?.strip_prefix('=');
+    unit_text.lines().filter_map(value).next_back().map(|value| value.trim_end_matches([' ', '\\']))
+}
+
+/// The name of the lease that a controller manager or scheduler competes for, unless it elects no leader.
+pub fn lease(unit: &str, unit_text: &str) -> Option<String> {
+    // A scheduler's configuration file may say either.
+    let is_unknown =
+        flag(unit_text, "config").is_some() || flag(unit_text, "leader-elect-resource-namespace").is_some();
+    let name = flag(unit_text, "leader-elect-resource-name").unwrap_or(unit.trim_end_matches(".service"));
+    (!is_unknown && flag(unit_text, "leader-elect") != Some("false")).then(|| name.into())
+}
+
+pub fn etcd_quota(unit_text: &str) -> u64 {
+    match flag(unit_text, "quota-backend-bytes").and_then(|bytes| bytes.parse::<i64>().ok()) {
+        None | Some(0) => 2 << 30,
+        // One below zero switches it off.
+        Some(bytes) => bytes.try_into().unwrap_or(u64::MAX),
+    }
+}
+
 fn quote(word: &str) -> String {
     let escaped = word.replace('%', "%%");
     match !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:@+[]".contains(c)) {

@@ -100,6 +100,14 @@ impl Service {
         Self { on_change: Verb::Rerun, ..Self::new(unit, tier) }
     }
 
+    pub(crate) fn reads(&self, path: &str) -> bool {
+        self.files.iter().any(|file| file.path == path)
+    }
+
+    pub(crate) fn unit_text(&self) -> &str {
+        self.files[0].plain_text().unwrap_or_default()
+    }
+
     pub(crate) fn reading(mut self, files: impl IntoIterator<Item = File>) -> Self {
         self.files.extend(files);
         self
@@ -243,6 +251,14 @@ impl File {
 
     pub(crate) fn unmanaged(self) -> Self {
         Self { managed: false, ..self }
+    }
+
+    pub(crate) fn plain_text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Text(text) => Some(text),
+            Content::Secret(text) => Some(text.expose()),
+            Content::Link(_) | Content::Credential(_) => None,
+        }
     }
 
     /// The path of the key, if this is a certificate with its key beside it.

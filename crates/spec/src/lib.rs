@@ -80,8 +80,10 @@ section! {
     /// A Kubernetes cluster and the hosts that run it.
     pub struct Spec {
         pub api_version: ApiVersion,
-        /// Names the cluster in kubeconfigs.
+        /// Names the cluster in kubeconfigs. Its hosts keep it, and are refused under another.
         pub name: Name = Name::known("keelson"),
+        /// The ID that `keelson status` shows. With it, every other cluster is refused, whatever its name.
+        pub id: Option<Word>,
         pub kubernetes: Kubernetes,
         pub api: Api,
         pub network: Network,

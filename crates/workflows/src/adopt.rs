@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use keelson_execute::backup::Recipient;
+use keelson_execute::backup::{About, Recipient};
 use keelson_plan::adopt::{self, Adoption};
+use keelson_plan::identity::Purpose;
 use keelson_plan::{Cluster, Goal, Plan};
 
 use crate::{Question, Session};
@@ -48,7 +49,9 @@ pub async fn adopt(
     session.fleet.inspect(&mut session.observed).await?;
     session.use_keyring(adopt::keyring(&session.spec, &session.observed)?);
     session.execute(&settle).await?;
-    session.observe(GOAL, &adopt::WATCHED).await?;
+    let mut paths = session.prepare(GOAL).await?;
+    paths.extend(adopt::WATCHED.map(Into::into));
+    session.compare(Purpose::Adopt, &paths).await?;
 
     let Adoption { mut plan, changes } = adopt::plan(session.inputs(GOAL), &options.discard)?;
     report(session, &changes)?;
@@ -77,8 +80,13 @@ async fn propose(session: &Session, plan: &mut Plan, options: &Options) -> Resul
 async fn back_up(session: &Session, options: &Options) -> Result<()> {
     let named = format!("{}-before-adoption-{}.tar", session.spec.name, session.observed.now);
     let path = options.backup.clone().unwrap_or(named.into());
-    let settings = Cluster::new(session.inputs(GOAL))?.settings;
-    crate::backup::save(session, settings, &path, &options.recipients)
+    let about = About {
+        name: Some(session.spec.name.to_string()),
+        kubernetes: Some(session.spec.kubernetes.version),
+        etcd: Some(session.supplies.catalogue().version("etcd")),
+        settings: Cluster::new(session.inputs(GOAL))?.settings,
+    };
+    crate::backup::save(session, about, &path, &options.recipients)
         .await
         .with_context(|| format!("cannot save a backup in {}, so nothing was changed", path.display()))?;
     let warning =

@@ -36,3 +36,10 @@ pub fn label(step: &Step) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+pub fn size(bytes: u64) -> String {
+    match bytes >> 20 {
+        mebibytes @ ..1024 => format!("{} MiB", mebibytes.max(1)),
+        mebibytes => format!("{:.1} GiB", mebibytes as f64 / 1024.0),
+    }
+}

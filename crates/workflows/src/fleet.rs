@@ -1,11 +1,13 @@
 //! The hosts, and etcd and the API behind them.
 
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use keelson_execute::Stop;
-use keelson_pki::Keyring;
+use keelson_execute::{Look, Stop, Vitals};
+use keelson_pki::{Authority, Keyring};
 use keelson_plan::{Action, Observed, Plan};
 use keelson_spec::{Host, Name, Spec};
 use tempfile::NamedTempFile;
@@ -17,8 +19,11 @@ pub trait Fleet {
     async fn look_again(&self, spec: &Spec) -> Result<Observed>;
     /// The keys for all that follows.
     fn use_keys(&self, spec: &Spec, observed: &Observed, keyring: Arc<Keyring>);
-    /// Adds what etcd and the API hold, with the objects at `paths`.
-    async fn observe_cluster(&self, spec: &Spec, observed: &mut Observed, paths: &[String]) -> Result<()>;
+    /// Adds what etcd and the API hold.
+    async fn observe_cluster(&self, spec: &Spec, observed: &mut Observed, look: Look<'_>) -> Result<()>;
+    /// Of these services, the addresses of those that are this cluster's and answer to any of `hosts`.
+    async fn answering(&self, hosts: &[&Name], services: &[(SocketAddr, Authority)]) -> BTreeSet<IpAddr>;
+    async fn vitals(&self, observed: &Observed) -> Vitals;
     /// Adds what another installer runs on the hosts that are not Keelson's yet.
     async fn inspect(&self, observed: &mut Observed) -> Result<()>;
 

@@ -4,18 +4,18 @@
 pub mod adopt;
 pub mod apply;
 pub mod backup;
+mod compare;
 mod console;
 mod fleet;
 mod passes;
 pub mod restore;
 pub mod rotate;
-pub mod rotate_tokens;
 mod session;
 mod ssh;
 pub mod status;
 mod supplies;
 
-pub use console::{Console, Progress, Question, count, label};
+pub use console::{Console, Progress, Question, count, label, size};
 pub use fleet::Fleet;
 pub use session::{Access, Session};
 pub use ssh::SshFleet;

@@ -2,38 +2,97 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, bail};
-use keelson_execute::schedule;
-use keelson_plan::{Goal, Plan, Refusal};
+use anyhow::{Result, anyhow, bail};
+use keelson_execute::{Outcome, schedule};
+use keelson_plan::identity::Purpose;
+use keelson_plan::{Action, Goal, Plan, Refusal, Step, StepId, marks};
 use keelson_problem::Problems;
 
 use crate::session::is_control_host;
 use crate::{Question, Session, count, label};
 
 /// More passes than any workflow takes, in case a cluster falls over again between two.
-const MOST_PASSES: usize = 5;
+const MOST_PASSES: usize = 6;
+
+/// How a workflow's passes differ from those of a plain `apply`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Course {
+    pub purpose: Option<Purpose<'static>>,
+    /// Whether the keyring holds new CAs, which may have to be signed once the operator has said yes.
+    pub has_new_authorities: bool,
+}
+
+fn purpose_of(goal: &Goal) -> Purpose<'_> {
+    match goal {
+        Goal::Converge | Goal::Renew | Goal::Rejoin(_) => Purpose::Change,
+        Goal::Remove(names) => Purpose::Remove(names),
+        Goal::Replace(name) => Purpose::Replace(name),
+        Goal::Reset => Purpose::Reset,
+        Goal::Restore(snapshot) => Purpose::Restore(snapshot),
+    }
+}
 
 impl Session {
     pub async fn plan(&mut self, goal: &Goal) -> Result<Plan> {
-        self.observe(goal, &[]).await?;
-        Ok(keelson_plan::plan(self.inputs(goal))?)
+        self.plan_for(goal, purpose_of(goal)).await
     }
 
-    /// Returns whether anything changed.
-    pub async fn reach(&mut self, mut goal: Goal) -> Result<bool> {
-        let mut has_changed = false;
+    async fn plan_for(&mut self, goal: &Goal, purpose: Purpose<'_>) -> Result<Plan> {
+        let paths = self.prepare(goal).await?;
+        let notes = self.compare(purpose, &paths).await?;
+        let mut plan = keelson_plan::plan(self.inputs(goal))?;
+        plan.notes.splice(0..0, notes);
+        Ok(plan)
+    }
+
+    /// Returns whether there was anything to do.
+    pub async fn reach(&mut self, goal: Goal) -> Result<bool> {
+        self.steer(goal, Course::default()).await
+    }
+
+    pub(crate) async fn steer(&mut self, mut goal: Goal, mut course: Course) -> Result<bool> {
+        // Once a restore has stopped the cluster, no question may stand between it and the start.
+        let asks_once = matches!(goal, Goal::Restore(_));
+        let (mut has_changed, mut was_unchecked) = (false, false);
         for _ in 0..MOST_PASSES {
-            let mut plan = self.plan(&goal).await?;
+            let mut plan = self.plan_for(&goal, course.purpose.unwrap_or(purpose_of(&goal))).await?;
+            was_unchecked |= !has_changed && marks::is_unchecked(&self.observed);
             if self.show(&mut plan) {
-                self.console.confirm(self.question(&goal)).await?;
+                if !(asks_once && has_changed) {
+                    self.ask(&goal).await?;
+                }
                 has_changed = true;
+                if std::mem::take(&mut course.has_new_authorities)
+                    && let Some(signed) = self.supplies.sign_authorities(&self.spec, &self.keyring).await?
+                {
+                    self.use_keyring(signed);
+                    plan = keelson_plan::plan(self.inputs(&goal))?;
+                }
+                if goal.converges() && self.observed.takes_writes() {
+                    self.owe_check(true).await;
+                }
             }
-            self.execute(&plan).await?;
+            let outcome = self.run(&plan).await?;
+            // A host that failed its turn was put back, and those before it have each proved their work.
+            let was_put_back = |(step, _): &(StepId, _)| !plan.steps[*step].on_failure.is_empty();
+            if !was_unchecked && !outcome.failures.is_empty() && outcome.failures.iter().all(was_put_back) {
+                self.owe_check(false).await;
+            }
+            self.judge(&plan, &outcome)?;
             if plan.sequel.is_none() {
-                return Ok(Problems(plan.left_out).or_ok(has_changed).map_err(Refusal::Hosts)?);
+                if goal.converges() {
+                    self.close(&plan, has_changed, was_unchecked).await?;
+                }
+                return Ok(Problems(plan.left_out)
+                    .or_ok(has_changed || was_unchecked)
+                    .map_err(Refusal::Hosts)?);
             }
             self.look_again().await?;
-            goal = if matches!(goal, Goal::Renew) { Goal::Renew } else { Goal::Converge };
+            goal = match goal {
+                Goal::Replace(name) => Goal::Rejoin(name),
+                goal if goal.converges() => goal,
+                _ => Goal::Converge,
+            };
         }
         bail!("the API does not stay up\n  hint: `keelson status` shows which hosts are unwell")
     }
@@ -48,16 +107,58 @@ impl Session {
         has_changes
     }
 
-    fn question(&self, goal: &Goal) -> Question {
-        match goal {
-            Goal::Reset | Goal::Restore { .. } => Question::Name(self.spec.name.to_string()),
-            _ => Question::YesOrNo,
+    async fn ask(&self, goal: &Goal) -> Result<()> {
+        if let Some(introduction) = self.introduction().filter(|_| !goal.converges()) {
+            self.note(introduction);
         }
+        let question = match goal {
+            Goal::Reset | Goal::Restore(_) => Question::Name(self.spec.name.to_string()),
+            _ => Question::YesOrNo,
+        };
+        self.console.confirm(question).await
+    }
+
+    /// A cluster that takes no writes cannot note it, and must still be mended.
+    async fn owe_check(&self, is_owed: bool) {
+        let _ = self.fleet.act(None, &Action::OweCheck(is_owed)).await;
+    }
+
+    /// The closing check, which stays owed until it has passed.
+    async fn close(&self, last: &Plan, has_changed: bool, was_unchecked: bool) -> Result<()> {
+        let hosts = || self.observed.hosts.values();
+        let is_cleared = last.steps.iter().any(|step| matches!(step.action, Action::ClearSpaceAlarm { .. }));
+        let alarm = hosts().flat_map(|facts| &facts.etcd).find_map(|etcd| etcd.alarms.first());
+        if let Some(alarm) = alarm.filter(|_| !is_cleared) {
+            bail!("{}", crate::status::etcd_alarm(alarm));
+        }
+        let is_restless = hosts().flat_map(|facts| facts.units.values()).any(|unit| unit.keeps_restarting());
+        if !(has_changed || was_unchecked || is_restless) {
+            return Ok(());
+        }
+        if was_unchecked && !has_changed {
+            self.note("the last run did not pass its closing check, so that runs again");
+        }
+        if !self.observed.takes_writes() {
+            self.owe_check(true).await;
+        }
+        let mut plan = Plan::default();
+        let check = plan.add(Step::new("check the controllers and the network", Action::Check));
+        // Hosts beyond the limit are not checked, and the last run may have failed on one of them.
+        if !(was_unchecked && self.beyond_limit() > 0) {
+            plan.add(Step::new("", Action::OweCheck(false)).needing([check]));
+        }
+        self.execute(&plan).await.map_err(|_| {
+            anyhow!("every change was made, but the closing check did not pass\n  hint: `keelson status` and `keelson check` show more")
+        })
     }
 
     pub(crate) async fn execute(&self, plan: &Plan) -> Result<()> {
+        self.judge(plan, &self.run(plan).await?)
+    }
+
+    async fn run(&self, plan: &Plan) -> Result<Outcome> {
         if plan.steps.is_empty() {
-            return Ok(());
+            return Ok(Outcome::default());
         }
         self.fleet.begin(plan).await?;
         let vital: HashSet<_> =
@@ -67,6 +168,10 @@ impl Session {
         let outcome = schedule(plan, &act, &vital, &self.stop, |event| progress.show(&event)).await;
         self.fleet.end().await;
         progress.finish(&outcome);
+        Ok(outcome)
+    }
+
+    fn judge(&self, plan: &Plan, outcome: &Outcome) -> Result<()> {
         for (id, error) in &outcome.failures {
             self.console.error(&format!("{}: {error:#}", label(&plan.steps[*id])));
         }

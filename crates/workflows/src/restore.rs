@@ -1,28 +1,61 @@
 //! Bringing a cluster back from a backup.
 
 use anyhow::{Result, bail};
-use keelson_execute::backup::Backup;
-use keelson_pki::Keyring;
+use keelson_execute::backup::{Contents, Sealed};
+use keelson_pki::{Authority, Certificate, Keyring};
 use keelson_plan::Goal;
 use keelson_problem::Problem;
 
 use crate::Session;
 
-pub async fn restore(session: &mut Session, backup: &Backup) -> Result<()> {
-    let settings = match &backup.keys {
-        Some((manifest, saved)) => {
-            session.note(format!(
-                "the backup is of {}; all that has changed since is undone",
-                keelson_pki::date(manifest.created)
-            ));
+/// `saved` is None for a bare snapshot. Returns once every node starts pods again.
+pub async fn restore(session: &mut Session, contents: Contents, saved: Option<&Keyring>) -> Result<()> {
+    let Contents { snapshot, authorities, sealed } = contents;
+    match saved {
+        Some(saved) => {
             let live = Some(&*session.keyring).filter(|live| live.cluster_id == saved.cluster_id);
             session.use_keyring(live.map_or(saved.clone(), |live| with_keys_of(live, saved)));
-            Some(manifest.settings.clone())
         }
-        None if session.has_keys => None,
-        None => bail!(Problem::new("the file is a bare snapshot, and the hosts no longer have its keys")),
+        None if !session.has_keys => {
+            bail!(
+                Problem::new("the file is a bare snapshot, and the hosts no longer have its keys")
+                    .hint("restore a file of `keelson backup`, which holds them")
+            )
+        }
+        None if authorities.is_some_and(|trusted| !descends_from(&session.keyring, &trusted)) => {
+            bail!(
+                Problem::new("the snapshot is of another cluster than these hosts hold")
+                    .hint("check that the inventory and the snapshot are the right ones")
+            )
+        }
+        None => {}
+    }
+    // Keelson does not have the keys of a configuration that is the user's own.
+    let is_custom = session.spec.kubernetes.api_server.extra_args.contains_key("encryption-provider-config");
+    let opens = |sealed: &&Sealed| {
+        is_custom || session.keyring.encryption_keys.iter().any(|key| sealed.opens_with(key))
     };
-    session.reach(Goal::Restore { snapshot: backup.snapshot.path().into(), settings }).await.map(drop)
+    if let Some(locked) = sealed.iter().find(|sealed| !opens(sealed)) {
+        let message =
+            format!("the snapshot's Secrets are encrypted with a key that is gone: {}", locked.key_name());
+        bail!(
+            Problem::new(message)
+                .hint("restore a later snapshot, or a file of `keelson backup`, which holds its keys")
+        );
+    }
+    let taken = snapshot.taken.map_or("an unknown time".into(), keelson_pki::date_and_time);
+    let version = snapshot.kubernetes.map_or(String::new(), |version| format!(" and Kubernetes {version}"));
+    session.note(format!("the data is of {taken}{version}; all that has changed since is undone"));
+    session.reach(Goal::Restore(snapshot.into())).await.map(drop)
+}
+
+/// Whether the cluster's CA is among these, or has replaced one of them in a rotation.
+fn descends_from(keyring: &Keyring, trusted: &str) -> bool {
+    let keys = keyring.authority(Authority::Cluster);
+    let bridges: Vec<_> = keys.bridges.iter().flat_map(|bridge| Certificate::parse(bridge)).collect();
+    let mut earlier = trusted.split_inclusive("-----END CERTIFICATE-----").flat_map(Certificate::parse);
+    trusted.contains(keys.signer.certificate.trim())
+        || earlier.any(|ca| bridges.iter().any(|bridge| bridge.is_signed_by(&ca)))
 }
 
 /// The hosts keep the CAs that they have now, and learn any older key that the backup's Secrets need.

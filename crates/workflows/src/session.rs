@@ -1,13 +1,15 @@
 //! One command's view of a cluster.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use keelson_execute::Stop;
 use keelson_pki::Keyring;
-use keelson_plan::{Cluster, Goal, Inputs, Observed, delivery, find_keyring, objects};
+use keelson_plan::identity::Purpose;
+use keelson_plan::{Cluster, Goal, Inputs, Observed, delivery, find_keyring, objects, ownership};
 use keelson_spec::{Host, Name, Role, Spec};
 
 use crate::{Console, Fleet, Supplies};
@@ -42,11 +44,14 @@ pub struct Session {
     /// The cluster's keys, or new ones where it has none.
     pub keyring: Arc<Keyring>,
     pub has_keys: bool,
+    /// The name that the operator means to replace with the inventory's.
+    pub renamed_from: Option<Name>,
     pub supplies: Box<dyn Supplies>,
     pub(crate) fleet: Rc<dyn Fleet>,
     pub(crate) console: Rc<dyn Console>,
     pub(crate) limit: Option<BTreeSet<Name>>,
     pub(crate) stop: Stop,
+    said: RefCell<HashSet<String>>,
 }
 
 pub(crate) fn is_control_host(host: &Host) -> bool {
@@ -71,18 +76,48 @@ impl Session {
         let has_keys = found.is_some();
         let keyring = Arc::new(found.map_or_else(|| Keyring::generate(observed.now), Ok)?);
         fleet.use_keys(&spec, &observed, keyring.clone());
-        Ok(Self { spec, observed, keyring, has_keys, supplies, fleet, console, limit, stop })
+        let (renamed_from, said) = Default::default();
+        Ok(Self {
+            spec,
+            observed,
+            keyring,
+            has_keys,
+            renamed_from,
+            supplies,
+            fleet,
+            console,
+            limit,
+            stop,
+            said,
+        })
     }
 
     pub fn require_cluster(&self) -> Result<()> {
-        ensure!(self.has_keys, "these hosts hold no cluster of Keelson's\n  hint: `keelson apply` makes one");
+        match ownership::lost_keys(&self.observed) {
+            _ if self.has_keys => Ok(()),
+            Some(problem) => bail!("{problem}"),
+            None => bail!("these hosts hold no cluster of Keelson's\n  hint: `keelson apply` makes one"),
+        }
+    }
+
+    /// Reads a cluster that must exist and be the inventory's, in order to use its keys or data.
+    pub async fn visit(&mut self) -> Result<()> {
+        self.require_cluster()?;
+        self.compare(Purpose::Use, &[]).await?.iter().for_each(|note| self.note(note));
         Ok(())
     }
 
-    /// Reads the health of a cluster that must exist.
-    pub async fn visit(&mut self) -> Result<()> {
-        self.require_cluster()?;
-        self.observe_cluster(&[]).await
+    /// The listed hosts that `--limit` keeps the command from.
+    pub fn beyond_limit(&self) -> usize {
+        let is_beyond = |host: &&Host| self.limit.as_ref().is_some_and(|limit| !limit.contains(&host.name));
+        self.spec.hosts.iter().filter(is_beyond).count()
+    }
+
+    /// The Nodes that the inventory lacks.
+    pub fn unlisted(&self) -> usize {
+        let listed: HashSet<_> = self.spec.hosts.iter().map(|host| host.name.as_str()).collect();
+        let nodes = self.observed.api.iter().flat_map(|api| api.nodes.keys());
+        nodes.filter(|name| !listed.contains(name.as_str())).count()
     }
 
     /// Plans with this keyring from now on.
@@ -97,20 +132,16 @@ impl Session {
         Ok(())
     }
 
-    pub async fn observe_cluster(&mut self, paths: &[String]) -> Result<()> {
-        self.fleet.observe_cluster(&self.spec, &mut self.observed, paths).await
-    }
-
     pub(crate) fn inputs<'a>(&'a self, goal: &'a Goal) -> Inputs<'a> {
         let Self { spec, observed, keyring, supplies, limit, .. } = self;
         let (catalogue, manifests) = (supplies.catalogue(), supplies.manifests());
         Inputs { spec, observed, keyring, catalogue, manifests, limit: limit.as_ref(), goal }
     }
 
-    /// Reads what planning needs beyond the hosts' facts, and the objects at `more_paths`.
-    pub(crate) async fn observe(&mut self, goal: &Goal, more_paths: &[&str]) -> Result<()> {
-        let mut paths = Vec::from_iter(more_paths.iter().map(ToString::to_string));
-        if matches!(goal, Goal::Converge | Goal::Renew | Goal::Restore { .. }) {
+    /// Fetches what planning needs, and returns the paths of the objects that it reads.
+    pub(crate) async fn prepare(&mut self, goal: &Goal) -> Result<Vec<String>> {
+        let mut paths = Vec::new();
+        if goal.converges() || matches!(goal, Goal::Restore(_)) {
             self.supplies.fetch_manifests(&self.spec).await?;
             let cluster = Cluster::new(self.inputs(goal))?;
             for group in cluster.groups()? {
@@ -122,13 +153,13 @@ impl Session {
                 delivery::kinds(&cluster).iter().map(|hosts| delivery::needs(&cluster, hosts[0])).collect();
             self.supplies.pin(needs).await?;
         }
-        if matches!(goal, Goal::Reset) {
-            return Ok(());
-        }
-        self.observe_cluster(&paths).await
+        Ok(paths)
     }
 
+    /// Each is said once, however many passes come upon it.
     pub(crate) fn note(&self, message: impl ToString) {
-        self.console.note(&message.to_string());
+        if self.said.borrow_mut().insert(message.to_string()) {
+            self.console.note(&message.to_string());
+        }
     }
 }

@@ -1,14 +1,16 @@
 //! Real hosts, over SSH.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use keelson_artifacts::Store;
-use keelson_execute::{Observer, Run, Stop};
-use keelson_pki::Keyring;
+use keelson_execute::{Look, Observer, Run, Stop, Vitals};
+use keelson_pki::{Authority, Keyring};
 use keelson_plan::{Action, Observed, Plan};
 use keelson_spec::{Host, Name, Spec};
 use tempfile::NamedTempFile;
@@ -53,8 +55,16 @@ impl Fleet for SshFleet {
         self.run.replace(Some(Rc::new(Run::new(spec, observed, connections, keyring, self.store.clone()))));
     }
 
-    async fn observe_cluster(&self, spec: &Spec, observed: &mut Observed, paths: &[String]) -> Result<()> {
-        self.run().observe_cluster(spec, observed, paths).await
+    async fn observe_cluster(&self, spec: &Spec, observed: &mut Observed, look: Look<'_>) -> Result<()> {
+        self.run().observe_cluster(spec, observed, look).await
+    }
+
+    async fn answering(&self, hosts: &[&Name], services: &[(SocketAddr, Authority)]) -> BTreeSet<IpAddr> {
+        self.run().answering(hosts, services).await
+    }
+
+    async fn vitals(&self, observed: &Observed) -> Vitals {
+        self.run().vitals(observed).await
     }
 
     async fn inspect(&self, observed: &mut Observed) -> Result<()> {

@@ -15,6 +15,8 @@ pub trait Supplies {
     async fn fetch_manifests(&mut self, spec: &Spec) -> Result<()>;
     /// Gives the catalogue a checksum for all that the hosts need.
     async fn pin(&mut self, needs: Needs) -> Result<()>;
-    /// Replaces the CAs that Keelson has just made with those that the spec asks for.
-    async fn authorities(&self, spec: &Spec, keyring: Keyring) -> Result<Keyring>;
+    /// Replaces the CAs that Keelson has just made with those in the user's files.
+    fn own_authorities(&self, spec: &Spec, keyring: Keyring) -> Result<Keyring>;
+    /// Has the user's Vault sign the other new CAs, which leaves a record there. None if there is no Vault.
+    async fn sign_authorities(&self, spec: &Spec, keyring: &Keyring) -> Result<Option<Keyring>>;
 }

@@ -1,5 +1,6 @@
 //! The Kubernetes API, through whichever control plane answers.
 
+mod drain;
 mod nodes;
 mod objects;
 
@@ -20,7 +21,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Api {
     http: Arc<Http>,
     service: Probe,
-    servers: Vec<Name>,
+    servers: Mutex<Vec<Name>>,
     /// The one that was last seen ready.
     chosen: Mutex<Option<Name>>,
     pub(crate) limit: Duration,
@@ -33,6 +34,13 @@ pub struct Answer {
 }
 
 impl Answer {
+    async fn of(response: Response) -> Result<Self> {
+        Ok(Self {
+            status: response.status(),
+            body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default(),
+        })
+    }
+
     pub fn ok(self) -> Result<Value> {
         match self.status.is_success() {
             true => Ok(self.body),
@@ -57,7 +65,7 @@ fn without_bulk(mut item: Value) -> Value {
 impl Api {
     pub(crate) fn new(http: Arc<Http>, spec: &Spec, ready: Option<Name>) -> Self {
         let servers = spec.hosts_with(keelson_spec::Role::ControlPlane).map(|host| host.name.clone());
-        let servers = servers.filter(|name| http.connections.get(name).is_ok()).collect();
+        let servers = servers.filter(|name| http.connections.get(name).is_ok()).collect::<Vec<_>>().into();
         let limit = Duration::from_secs(spec.rollout.health_timeout_seconds.into());
         Self { http, service: Probe::api(spec), servers, chosen: Mutex::new(ready), limit }
     }
@@ -66,12 +74,18 @@ impl Api {
         *self.chosen.lock().expect("no holder panics") = server.cloned();
     }
 
+    /// Asks these servers no more.
+    pub(crate) fn shun(&self, servers: &[Name]) {
+        self.servers.lock().expect("no holder panics").retain(|server| !servers.contains(server));
+    }
+
     async fn server(&self) -> Result<Name> {
         if let Some(server) = self.chosen.lock().expect("no holder panics").clone() {
             return Ok(server);
         }
-        anyhow::ensure!(!self.servers.is_empty(), Final(anyhow!("no control plane is within reach")));
-        let probes = self.servers.iter().map(|name| {
+        let servers = self.servers.lock().expect("no holder panics").clone();
+        anyhow::ensure!(!servers.is_empty(), Final(anyhow!("no control plane is within reach")));
+        let probes = servers.iter().map(|name| {
             Box::pin(async move { self.http.probe(name, self.service).await.map(|()| name.clone()) })
         });
         let (server, _) = futures_util::future::select_ok(probes)
@@ -105,6 +119,25 @@ impl Api {
         response
     }
 
+    /// One short try, at this server or else at any. It fails unless the API says yes.
+    pub(crate) async fn ask(
+        &self,
+        server: Option<&Name>,
+        method: Method,
+        path: &str,
+        build: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Value> {
+        let build = |request: RequestBuilder| build(request.timeout(crate::http::PROBE_TIMEOUT));
+        let response = match server {
+            None => self.try_once(method, path, build).await?,
+            Some(server) => build(self.http.request(server, self.service, method, path).await?)
+                .send()
+                .await
+                .map_err(|error| unanswered(self.service.port, &error))?,
+        };
+        Answer::of(response).await?.ok()
+    }
+
     /// Tries until some server gives an answer of its own, which may be a refusal.
     pub async fn call(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Answer> {
         keep_trying(self.limit, || async {
@@ -112,10 +145,8 @@ impl Api {
                 Some((kind, body)) => request.header("content-type", kind).body(body.to_string()),
                 None => request,
             };
-            let response = self.try_once(method.clone(), path, build).await?;
-            let status = response.status();
-            let answer =
-                Answer { status, body: serde_json::from_slice(&response.bytes().await?).unwrap_or_default() };
+            let answer = Answer::of(self.try_once(method.clone(), path, build).await?).await?;
+            let status = answer.status;
             // An eviction that a budget forbids is a 429 too, but one with a cause.
             let is_busy =
                 status == StatusCode::TOO_MANY_REQUESTS && answer.body["details"]["causes"].is_null();
@@ -166,10 +197,14 @@ impl Api {
     pub async fn watch(&self, path: &str, lag: impl Fn(&Value) -> Option<String>) -> Result<()> {
         let (collection, name) = path.rsplit_once('/').expect("a path has a name");
         let query = format!("{collection}?watch=true&fieldSelector=metadata.name={name}");
-        let last = Mutex::new("it does not exist".to_owned());
+        // What was last seen of the object, for as long as the API answers.
+        let last = Mutex::new(None);
+        let see = |state: Option<String>| *last.lock().expect("no holder panics") = state;
         let watched = keep_trying(self.limit, || async {
+            let opened = self.try_once(Method::GET, &query, |request| request).await;
             let mut response =
-                self.try_once(Method::GET, &query, |request| request).await?.error_for_status()?;
+                opened.and_then(|response| Ok(response.error_for_status()?)).inspect_err(|_| see(None))?;
+            last.lock().expect("no holder panics").get_or_insert("it does not exist".into());
             let mut buffer = Vec::new();
             while let Some(chunk) = response.chunk().await? {
                 buffer.extend_from_slice(&chunk);
@@ -177,15 +212,15 @@ impl Api {
                     let event: Value = serde_json::from_slice(buffer.drain(..=end).as_slice())?;
                     if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
                         let Some(lag) = lag(&event["object"]) else { return Ok(()) };
-                        *last.lock().expect("no holder panics") = lag;
+                        see(Some(lag));
                     }
                 }
             }
             Err(anyhow!("the watch ended"))
         });
-        let outcome = watched.await;
-        outcome.map_err(|_| {
-            anyhow!("gave up after {} s: {}", self.limit.as_secs(), last.lock().expect("no holder panics"))
+        watched.await.map_err(|failure| match last.lock().expect("no holder panics").take() {
+            Some(lag) => anyhow!("gave up after {} s: {lag}", self.limit.as_secs()),
+            None => failure,
         })
     }
 }

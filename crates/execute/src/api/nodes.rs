@@ -1,37 +1,28 @@
-//! Editing, draining and awaiting Nodes.
+//! Editing and awaiting Nodes.
 
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use futures_util::future::join_all;
+use keelson_plan::objects::seconds;
 use keelson_plan::{CORDON_MARK, NodeEdit, is_ready, ready_condition};
 use keelson_spec::Version;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
 
 use super::Api;
 use crate::patience::keep_trying;
-
-/// A timestamp as seconds since 1970, and zero where there is none.
-pub(super) fn seconds(time: &Value) -> f64 {
-    let time = time.as_str().and_then(|text| OffsetDateTime::parse(text, &Rfc3339).ok());
-    time.map_or(0.0, |time| time.unix_timestamp_nanos() as f64 / 1e9)
-}
 
 fn path(name: &str) -> String {
     format!("/api/v1/nodes/{name}")
 }
 
-fn pod_name(pod: &Value) -> (&str, &str) {
-    let field = |name: &str| pod["metadata"][name].as_str().unwrap_or_default();
-    (field("namespace"), field("name"))
-}
-
 impl Api {
     /// Patches the Node as `patch` says from its present state, again if someone else wrote in between.
-    async fn change_node(&self, name: &str, patch: impl Fn(&Value) -> Option<Value>) -> Result<bool> {
+    pub(super) async fn change_node(
+        &self,
+        name: &str,
+        patch: impl Fn(&Value) -> Option<Value>,
+    ) -> Result<bool> {
         for _ in 0..20 {
             let Some(node) = self.get(&path(name)).await? else { return Ok(false) };
             let Some(mut patch) = patch(&node) else { return Ok(true) };
@@ -67,57 +58,8 @@ impl Api {
         self.change_node(name, |node| is_ours(node).then(|| lift.clone())).await.map(drop)
     }
 
-    async fn pods_on(&self, name: &str) -> Result<Vec<Value>> {
+    pub(super) async fn pods_on(&self, name: &str) -> Result<Vec<Value>> {
         self.list(&format!("/api/v1/pods?fieldSelector=spec.nodeName%3D{name}")).await
-    }
-
-    /// Evicts, so that disruption budgets hold. A pod that nothing would bring back stays, unless `all`.
-    pub(crate) async fn drain(&self, name: &str, all: bool, limit: Duration) -> Result<()> {
-        let cordon =
-            json!({"metadata": {"annotations": {CORDON_MARK: "true"}}, "spec": {"unschedulable": true}});
-        self.change_node(name, |node| (node["spec"]["unschedulable"] != true).then(|| cordon.clone()))
-            .await?;
-        let must_go = |pod: &&Value| {
-            let mut owners = pod["metadata"]["ownerReferences"].as_array().into_iter().flatten();
-            let is_movable = match owners.find(|owner| owner["controller"] == true) {
-                Some(owner) => owner["kind"] != "DaemonSet" && owner["kind"] != "Node",
-                None => all,
-            };
-            // One that tolerates the cordon would come straight back.
-            let mut tolerations = pod["spec"]["tolerations"].as_array().into_iter().flatten();
-            let returns = tolerations.any(|each| {
-                (each["key"].is_null() || each["key"] == "node.kubernetes.io/unschedulable")
-                    && each["effect"] != "NoExecute"
-            });
-            is_movable && !returns && !matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed"))
-        };
-        keep_trying(limit, || async {
-            let pods = self.pods_on(name).await?;
-            let remaining = join_all(pods.iter().filter(must_go).map(|pod| self.evict(pod))).await;
-            ensure!(remaining.is_empty(), "pods remain:\n  {}", remaining.join("\n  "));
-            Ok(())
-        })
-        .await
-    }
-
-    /// Asks for the pod to go, and says where that stands.
-    async fn evict(&self, pod: &Value) -> String {
-        let (namespace, name) = pod_name(pod);
-        let mut state = "it is still ending".to_owned();
-        if pod["metadata"]["deletionTimestamp"].is_null() {
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
-            let answer =
-                self.create(&format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction"), &eviction).await;
-            let cause = answer
-                .as_ref()
-                .ok()
-                .and_then(|answer| answer.body["details"]["causes"][0]["message"].as_str())
-                .map(str::to_owned);
-            if let Err(error) = answer.and_then(super::Answer::found) {
-                state = cause.unwrap_or(error.to_string());
-            }
-        }
-        format!("{namespace}/{name}: {state}")
     }
 
     /// `started` is by the host's clock, as are the kubelet's reports.

@@ -149,11 +149,11 @@ impl Api {
 
     /// Frees a lease that was last renewed, by its holder's clock, before that holder's restart.
     pub(crate) async fn release_lease(&self, name: &str, holder_prefix: &str, restarted: f64) -> Result<()> {
-        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{name}");
+        let path = objects::lease(name);
         let Some(lease) = self.get(&path).await? else { return Ok(()) };
         let is_ours =
             lease["spec"]["holderIdentity"].as_str().is_some_and(|holder| holder.starts_with(holder_prefix));
-        if is_ours && super::nodes::seconds(&lease["spec"]["renewTime"]) < restarted {
+        if is_ours && objects::seconds(&lease["spec"]["renewTime"]) < restarted {
             let version = &lease["metadata"]["resourceVersion"];
             // A conflict means that someone holds it again, which is the aim.
             self.merge(
@@ -163,6 +163,19 @@ impl Api {
             .await?;
         }
         Ok(())
+    }
+
+    pub(crate) async fn free_leases(&self) -> Result<()> {
+        for name in ["kube-controller-manager", "kube-scheduler"] {
+            self.merge(&objects::lease(name), &json!({"spec": {"holderIdentity": ""}})).await?.found()?;
+        }
+        Ok(())
+    }
+
+    /// It tries only briefly, so that a cluster that takes no writes can still be mended.
+    pub(crate) async fn owe_check(&self, is_owed: bool) -> Result<()> {
+        let patch = json!({"data": {keelson_plan::marks::UNCHECKED: is_owed.then_some("true")}});
+        keep_trying(std::time::Duration::from_secs(5), || self.merge(LEDGER, &patch)).await?.found().map(drop)
     }
 
     /// Stores every Secret again, which encrypts it with the key that is now the first. Returns their number.

@@ -18,6 +18,12 @@ pub struct Finding {
     pub likely_cause: String,
 }
 
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}\n  likely cause: {}", self.message, self.likely_cause)
+    }
+}
+
 /// Two nodes in the order of their names. A probe needs both directions, so it cannot tell them apart.
 type Pair<'a> = (&'a str, &'a str);
 

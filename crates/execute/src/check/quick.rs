@@ -1,45 +1,46 @@
-//! The check that ends an `apply`. It starts no pod: CoreDNS's own are its far ends.
+//! Checks that start no pod: CoreDNS's own are their far ends.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::Result;
-use keelson_plan::is_ready;
-use keelson_spec::{Plugin, Spec};
+use anyhow::{Result, bail};
+use keelson_plan::{ApiState, is_ready};
+use keelson_spec::Plugin;
 use serde_json::Value;
 
 use super::diagnose::diagnose;
-use super::{PODS, Report, dns_probe, paths, text};
+use super::{PODS, Probe, Report, Test, dns_probe, paths, text};
 use crate::Run;
 
 const PATIENCE: Duration = Duration::from_secs(20);
+/// For a cluster in which nothing has just changed.
+const SHORT_PATIENCE: Duration = Duration::from_secs(1);
 const MOST_FAR_ENDS: usize = 2;
-const POLICIES: [&str; 3] = [
+const POLICIES: [&str; 5] = [
     "/apis/networking.k8s.io/v1/namespaces/kube-system/networkpolicies",
     "/apis/crd.projectcalico.org/v1/namespaces/kube-system/networkpolicies",
     "/apis/crd.projectcalico.org/v1/globalnetworkpolicies",
+    "/apis/cilium.io/v2/namespaces/kube-system/ciliumnetworkpolicies",
+    "/apis/cilium.io/v2/ciliumclusterwidenetworkpolicies",
 ];
 
 impl Run {
     /// Tests from every ready node within reach to CoreDNS's pods and Service, and between those pods.
-    pub async fn check_quickly(&self, spec: &Spec) -> Result<Report> {
+    /// With the state of a cluster `at_rest`, it does not wait for routes and rules to arrive.
+    pub(crate) async fn check_quickly(&self, at_rest: Option<&ApiState>) -> Result<Report> {
+        let spec = &self.spec;
         if spec.network.plugin == Plugin::None || !spec.dns.enabled {
             return Ok(Report::default());
         }
-        let dns_pods = format!("{PODS}?labelSelector=k8s-app%3Dkube-dns");
-        let (nodes, pods, is_guarded) = tokio::try_join!(
-            self.api.list("/api/v1/nodes"),
-            self.api.list(&dns_pods),
-            self.has_policies(spec)
-        )?;
-        let nodes = nodes.iter().filter(|node| is_ready(node)).map(|node| text(&node["metadata"]["name"]));
+        let list =
+            async { if at_rest.is_some() { Ok(Vec::new()) } else { self.api.list("/api/v1/nodes").await } };
+        let (listed, pods) = tokio::try_join!(list, self.far_ends())?;
+        let nodes = listed.iter().chain(at_rest.into_iter().flat_map(|api| api.nodes.values()));
+        let nodes = nodes.filter(|node| is_ready(node)).map(|node| text(&node["metadata"]["name"]));
         let nodes: Vec<_> = nodes.filter(|node| self.connections.get(node).is_ok()).collect();
-        let serves = |pod: &&Value| {
-            is_ready(pod)
-                && pod["metadata"]["deletionTimestamp"].is_null()
-                && nodes.contains(&text(&pod["spec"]["nodeName"]))
-        };
-        let pods: Vec<_> = pods.iter().filter(serves).take(MOST_FAR_ENDS).collect();
-        if is_guarded || pods.is_empty() {
+        let pods = pods.iter().filter(|pod| nodes.contains(&text(&pod["spec"]["nodeName"])));
+        let pods: Vec<_> = pods.take(MOST_FAR_ENDS).collect();
+        if pods.is_empty() {
             return Ok(Report::default());
         }
         let pods: Vec<_> = self.locate(&pods, 53).await?.into_iter().flatten().collect();
@@ -51,7 +52,8 @@ impl Run {
             probes.extend(others.flat_map(|pod| paths::direct(node, sender, pod)));
             probes.extend(dns_probe(spec, node, None));
         }
-        self.send(spec, &mut probes, PATIENCE.min(self.api.limit)).await?;
+        let patience = if at_rest.is_some() { SHORT_PATIENCE } else { PATIENCE.min(self.api.limit) };
+        self.send(spec, &mut probes, patience).await?;
         Ok(Report {
             nodes: nodes.into_iter().map(Into::into).collect(),
             findings: diagnose(spec, &probes),
@@ -59,13 +61,67 @@ impl Run {
         })
     }
 
-    /// The user's policies may rightly keep hosts away from CoreDNS.
-    async fn has_policies(&self, spec: &Spec) -> Result<bool> {
+    /// One try at what passes through this node: from its `pod` to CoreDNS, and from `witness` to its own CoreDNS.
+    pub(crate) async fn check_node(
+        &self,
+        node: &str,
+        pod: Option<&Value>,
+        witness: Option<&str>,
+    ) -> Result<()> {
+        let ends = self.far_ends().await?;
+        let on = |is_here: bool| {
+            let mut ends =
+                ends.iter().filter(|end| self.connections.get(text(&end["spec"]["nodeName"])).is_ok());
+            ends.find(|end| (end["spec"]["nodeName"] == node) == is_here)
+        };
+        if ends.is_empty() {
+            return Ok(());
+        }
+        let locate = async |pod: Option<&Value>| {
+            anyhow::Ok(self.locate(&Vec::from_iter(pod), 53).await?.pop().flatten())
+        };
+        let (sender, here, elsewhere) = tokio::try_join!(locate(pod), locate(on(true)), locate(on(false)))?;
+        let mut probes = Vec::from_iter(dns_probe(&self.spec, node, None));
+        probes.extend(sender.iter().flat_map(|sender| dns_probe(&self.spec, node, Some(sender.process))));
+        probes.extend(elsewhere.iter().flat_map(|end| paths::direct(node, sender.as_ref(), end)));
+        probes.extend(
+            witness.zip(here).into_iter().flat_map(|(witness, end)| paths::direct(witness, None, &end)),
+        );
+        self.all_pass(probes).await
+    }
+
+    /// One try at a Service in front of CoreDNS, from the node itself.
+    pub(crate) async fn check_dns_service(&self, node: &str, address: IpAddr) -> Result<()> {
+        if self.far_ends().await?.is_empty() {
+            return Ok(());
+        }
+        self.all_pass(vec![Probe::new(Test::Dns, node, None, None, (address, 53).into())]).await
+    }
+
+    async fn all_pass(&self, mut probes: Vec<Probe>) -> Result<()> {
+        self.send(&self.spec, &mut probes, Duration::ZERO).await?;
+        match diagnose(&self.spec, &probes).first() {
+            Some(finding) => bail!("{}", finding.message),
+            None => Ok(()),
+        }
+    }
+
+    /// CoreDNS's ready pods. None where the user's policies may rightly keep others away from them.
+    async fn far_ends(&self) -> Result<Vec<Value>> {
         let has_any = async |path: &str| {
             let list = self.api.get(&format!("{path}?limit=1")).await?;
             anyhow::Ok(list.is_some_and(|list| list["items"][0].is_object()))
         };
-        let paths = POLICIES.into_iter().filter(|_| spec.network.runs_calico());
-        Ok(futures_util::future::try_join_all(paths.map(has_any)).await?.contains(&true))
+        let network = &self.spec.network;
+        let has_policies =
+            network.runs_calico() || !matches!(network.plugin, Plugin::Routed | Plugin::Flannel);
+        let policies =
+            futures_util::future::try_join_all(POLICIES.into_iter().filter(|_| has_policies).map(has_any));
+        let path = format!("{PODS}?labelSelector=k8s-app%3Dkube-dns");
+        let (mut pods, policies) = tokio::try_join!(self.api.list(&path), policies)?;
+        pods.retain(|pod| {
+            !policies.contains(&true) && is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null()
+        });
+        Ok(pods)
     }
 }

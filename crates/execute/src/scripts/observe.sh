@@ -1,5 +1,6 @@
 #!/bin/sh
-# COMMANDS PACKAGES MODULES SYSCTLS PATHS FILES UNITS DISKS, each a list with spaces between.
+# COMMANDS PACKAGES MODULES SYSCTLS PATHS FILES UNITS DISKS, two values for `in_force`, and LISTINGS.
+# The lists have spaces between.
 # Prints one line of base64: facts as `key value`, each section after a line `[name]`, then the files' contents.
 # shellcheck disable=SC2086 # the lists are meant to be split
 state=/var/lib/keelson
@@ -41,6 +42,14 @@ report() {
     while [ ! -d $near/ ]; do near=${near%/*}; done
     echo "disk $path $(stat -fc '%a %S' $near/)"
   done
+  for path in ${11}; do
+    for name in "$path"/* "$path"/.[!.]* "$path"/..?*; do
+      case ${name##*/} in
+      *[![:print:]]*) echo "entry $path ?" ;;
+      *) if [ -e "$name" ] || [ -L "$name" ]; then printf 'entry %s %s\n' "$path" "${name##*/}"; fi ;;
+      esac
+    done
+  done | head -n 200
   files='' units=$7
   for path in $managed; do
     echo "managed $path"
@@ -54,7 +63,7 @@ report() {
   echo '[routes]' && ip -4 route show proto 75 && ip -6 route show proto 75
   echo '[segments]' && ip -4 route show scope link && ip -6 route show | grep -v ' via '
   echo '[listening]' && grep -h ' 0A ' /proc/net/tcp /proc/net/tcp6
-  echo '[units]' && systemctl show -p Id,ActiveState,UnitFileState $units
+  echo '[units]' && TZ=UTC systemctl show -p Id,ActiveState,UnitFileState,NRestarts,ExecMainStartTimestamp $units
   echo '[staged]' && stat -c '%s %n' /opt/keelson/*/*/* /opt/keelson/*/*/.complete*
   echo '[images]'
   for ctr in /opt/keelson/containerd/*/ctr; do :; done

@@ -1,7 +1,7 @@
 //! Reasons to refuse, all found before anything is changed.
 
 pub mod data_folders;
-pub mod identity;
+pub mod fixed;
 pub mod ownership;
 pub mod preflight;
 pub mod support;

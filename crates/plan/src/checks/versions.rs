@@ -9,7 +9,7 @@ use crate::{API_SERVER, Cluster, ETCD};
 const ETCD_BEFORE_3_6: Version = Version::new(3, 5, 26);
 const KUBELET_MAY_LAG: u32 = 3;
 
-/// The releases that `hosts` run. One that never came up healthy does not count, so it can be backed out.
+/// The releases that `hosts` run. One that was never seen to work does not count, so it can be backed out.
 fn running<'a>(
     cluster: &Cluster,
     hosts: &[&'a Host],
@@ -22,6 +22,7 @@ fn running<'a>(
         let version = facts.version_in(unit, program)?;
         let has_failed = facts.pending.contains(unit)
             && !if unit == ETCD { facts.etcd_is_healthy } else { facts.api_is_healthy };
+        let has_failed = has_failed || (unit != ETCD && facts.pending.contains(crate::marks::UNPROVEN));
         (!(has_failed && version > wanted)).then_some((*host, version))
     };
     hosts.iter().filter_map(version_on).collect()

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::host_steps::Builder;
 use crate::components::CORE;
 use crate::objects::{self, Group};
-use crate::{Action, ApiState, Cluster, Edit, EditKind, Step, StepId, nodes};
+use crate::{Action, ApiState, Cluster, Edit, EditKind, Impact, Step, StepId, nodes};
 
 struct Pending {
     /// None if the API holds the group as wanted.
@@ -57,14 +57,18 @@ impl Objects {
         }
     }
 
+    /// A wait for each workload, whatever the API last knew of it.
+    pub fn waits(&self, cluster: &Cluster) -> Vec<Step> {
+        let groups = self.groups.borrow();
+        let workloads = groups.iter().flat_map(|(group, _)| &group.workloads);
+        let workloads = workloads.filter(|_| crate::network::is_installed(cluster.spec));
+        workloads.map(|(path, _)| await_workload(cluster, path.clone())).collect()
+    }
+
     /// Applies the other groups one after another, once the hosts are done, since they restart pods too.
     /// Returns the step after which every workload is rolled out.
     pub fn apply_changed(self, builder: &mut Builder, mut previous: Option<StepId>) -> Option<StepId> {
         let cluster = builder.cluster;
-        let is_down = |(name, node): &(&String, &Value)| {
-            !nodes::is_ready(node) && !cluster.observed.hosts.contains_key(name.as_str())
-        };
-        let excused = cluster.api().map_or(0, |api| api.nodes.iter().filter(is_down).count());
         let nodes_added = builder.plan.join(builder.node_edits.clone());
         let (mut awaited, mut applies) = (Vec::new(), Vec::new());
         for (group, early) in self.groups.into_inner() {
@@ -78,10 +82,7 @@ impl Objects {
                 .into_iter()
                 .filter(|(_, is_done)| !is_done || applied.or(nodes_added).is_some());
             let waits = lagging.filter(|_| crate::network::is_installed(cluster.spec)).map(|(path, _)| {
-                let step = Step::new(
-                    format!("wait for {}", objects::short_name(&path)),
-                    Action::AwaitWorkload { path, excused },
-                );
+                let step = await_workload(cluster, path);
                 builder.plan.add(step.needing(applied).needing(nodes_added).needing(previous))
             });
             let waits: Vec<_> = waits.collect();
@@ -92,6 +93,16 @@ impl Objects {
         }
         builder.plan.join(awaited)
     }
+}
+
+/// The pods of nodes that are down may be missing.
+fn await_workload(cluster: &Cluster, path: String) -> Step {
+    let is_down = |(name, node): &(&String, &Value)| {
+        let is_out = !nodes::is_ready(node) || cluster.observed.unreachable.contains_key(name.as_str());
+        is_out && !cluster.observed.hosts.contains_key(name.as_str())
+    };
+    let excused = cluster.api().map_or(0, |api| api.nodes.iter().filter(is_down).count());
+    Step::new(format!("wait for {}", objects::short_name(&path)), Action::AwaitWorkload { path, excused })
 }
 
 fn compare(api: &ApiState, group: Group, applied: &[&str], prune: Vec<String>) -> Pending {
@@ -114,10 +125,12 @@ fn compare(api: &ApiState, group: Group, applied: &[&str], prune: Vec<String>) -
     let is_early =
         group.name == CORE || (!restarts_pods && edits.iter().any(|edit| edit.kind == EditKind::Create));
     edits.extend(prune.iter().map(|path| Edit::new(EditKind::Delete, objects::short_name(path))));
+    let ends_pods = restarts_pods || prune.iter().any(|path| path.starts_with("/apis/apps/"));
     let step = (!edits.is_empty() || paths != applied).then(|| {
         let title = format!("{} {}", if paths.is_empty() { "remove" } else { "apply" }, group.name);
         Step {
             edits,
+            impact: ends_pods.then_some(Impact::ReplacesPods),
             ..Step::new(title, Action::Apply { group: group.name, objects: changed, prune, paths })
         }
     });

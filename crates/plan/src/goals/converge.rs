@@ -7,24 +7,27 @@ use super::apply_objects::Objects;
 use super::host_steps::{Builder, Work};
 use super::rollout;
 use crate::changes::{self, Changes};
-use crate::checks::{identity, preflight, versions};
+use crate::checks::{fixed, preflight, versions};
 use crate::membership::{self, Standing};
 use crate::{
-    Action, Cluster, File, KUBELET, Plan, Record, Refusal, Step, StepId, Tier, Write, delivery, network,
-    nodes, paths,
+    Action, Cluster, File, KUBELET, Plan, Proof, Record, Refusal, Step, StepId, Tier, Write, data_folders,
+    delivery, marks, network, nodes, paths,
 };
 
 pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
     let mut plan = Plan::default();
     let mut problems = Problems::default();
-    identity::check(cluster, &mut problems);
+    fixed::check(cluster, &mut problems);
     let is_upgrade = versions::check(cluster, &mut problems, &mut plan.notes);
     network::check_change(cluster, &mut problems, &mut plan.notes);
     check_limit(cluster, &mut problems);
     problems.or_ok(()).map_err(Refusal::Input)?;
+    if let Some(plan) = super::restore::drop_lost_nodes(cluster) {
+        return Ok(plan);
+    }
     let objects = Objects::new(cluster).map_err(Refusal::Input)?;
     let (hosts, standings) = hosts_to_change(cluster, &mut plan).map_err(Refusal::Hosts)?;
-    report_the_rest(cluster, &mut plan);
+    report_unreachable(cluster, &mut plan);
     plan.notes.extend(preflight::notes(cluster).chain(crate::checks::support::planned(cluster)));
 
     let keys = spread_keys(cluster, &mut plan);
@@ -36,7 +39,8 @@ pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
     let is_serving = cluster.seen().any(|(_, facts)| facts.etcd_is_healthy || facts.api_is_healthy);
     let (disrupted, mut gentle): (Vec<_>, Vec<_>) =
         works.partition(|work| is_serving && work.changes.is_disruptive());
-    let (control_hosts, workers): (Vec<_>, Vec<_>) = disrupted.into_iter().partition(Work::is_control_host);
+    let (mut control_hosts, mut workers): (Vec<_>, Vec<_>) =
+        disrupted.into_iter().partition(Work::is_control_host);
     let mut builder = Builder::new(cluster, plan);
 
     // What is down comes up before anything that is up goes down.
@@ -60,17 +64,28 @@ pub fn plan(cluster: &Cluster) -> Result<Plan, Refusal> {
         start.extend(all.flat_map(|work| work.staged.values()));
         start = rollout::snapshot(&mut builder, start);
     }
+    start.extend(rollout::baselines(&mut builder, control_hosts.iter_mut().chain(&mut workers)));
     let (mut control_hosts, upgraded) =
         rollout::one_at_a_time(&mut builder, control_hosts, start).map_err(Refusal::Hosts)?;
+    let upgraded = rollout::clear_space_alarm(&mut builder, upgraded);
     for work in gentle.iter_mut().filter(|work| waits_for_upgrade(work)) {
         work.prerequisites.extend(upgraded);
         builder.finish_node(work);
     }
     let (mut workers, rolled) = rollout::in_batches(&mut builder, workers, upgraded);
+    let is_restored = cluster.observed.has_mark(marks::RESTORED);
+    let restored_workloads = if is_restored { objects.waits(cluster) } else { Vec::new() };
     let awaited = objects.apply_changed(&mut builder, rolled);
+    let mut restored = Vec::new();
     for work in gentle.iter_mut().chain(&mut control_hosts).chain(&mut workers) {
         verify(&mut builder, work, awaited);
+        restored.extend(end_restore(&mut builder, work));
         builder.finish_host(work, upgraded);
+    }
+    // Their restored status says nothing until every kubelet has reported.
+    let restored = builder.plan.join(restored);
+    for wait in restored_workloads {
+        builder.plan.add(wait.needing(restored).needing(awaited));
     }
     Ok(builder.plan)
 }
@@ -117,10 +132,11 @@ fn hosts_to_change<'a>(cluster: &Cluster<'a>, plan: &mut Plan) -> Result<Hosts<'
         }
     }
     preflight::check(cluster, &hosts, &mut problems);
+    data_folders::check(cluster, &mut problems);
     problems.or_ok((hosts, standings))
 }
 
-fn report_the_rest(cluster: &Cluster, plan: &mut Plan) {
+fn report_unreachable(cluster: &Cluster, plan: &mut Plan) {
     for (name, cause) in &cluster.observed.unreachable {
         let problem = Problem::new(format!("cannot reach {name}: {cause}"));
         match cluster.limit.is_none_or(|limit| limit.contains(name)) {
@@ -129,27 +145,6 @@ fn report_the_rest(cluster: &Cluster, plan: &mut Plan) {
             ),
             false => plan.notes.push(problem),
         }
-    }
-    let listed: std::collections::HashSet<_> =
-        cluster.spec.hosts.iter().map(|host| host.name.as_str()).collect();
-    let nodes = cluster
-        .api()
-        .into_iter()
-        .flat_map(|api| api.nodes.keys())
-        .filter(|name| !listed.contains(name.as_str()));
-    let is_listed = |member: &&crate::Member| {
-        cluster.etcd_hosts.iter().any(|host| membership::member_of(cluster, host) == Some(member))
-    };
-    let members = cluster
-        .observed
-        .members
-        .iter()
-        .flatten()
-        .filter(|member| !is_listed(member))
-        .map(|member| &member.name);
-    for name in nodes.chain(members).collect::<std::collections::BTreeSet<_>>() {
-        let message = format!("{name} is in the cluster but not in the inventory, and stays as it is");
-        plan.notes.push(Problem::new(message).hint(format!("take it out with `keelson remove {name}`")));
     }
 }
 
@@ -193,4 +188,19 @@ fn verify(builder: &mut Builder, work: &Work, workloads: Option<StepId>) {
             .plan
             .add(Step::on(&host.name, "wait for DNS to answer", action).needing([ready]).needing(workloads));
     }
+}
+
+/// A restore is over for a node when it starts pods again.
+fn end_restore(builder: &mut Builder, work: &Work) -> Option<StepId> {
+    let (cluster, Changes { host, facts, .. }) = (builder.cluster, &work.changes);
+    if cluster.observed.api.is_none() || !facts.pending.contains(marks::RESTORED) {
+        return None;
+    }
+    let mut proofs = Vec::new();
+    if network::is_installed(cluster.spec) || cluster.node(&host.name).is_some_and(nodes::is_ready) {
+        proofs.push(Proof::RunsPods { image: cluster.catalogue.image("pause").reference, traffic: false });
+    }
+    let step =
+        Step::on(&host.name, "prove that it starts pods", Action::Prove { proofs, settles: marks::RESTORED });
+    Some(builder.plan.add(step.because(["the cluster was restored"]).needing(work.steps.iter().copied())))
 }

@@ -5,14 +5,15 @@ use std::ops::RangeInclusive;
 
 use keelson_spec::{Host, Name, Role};
 
+use super::put_back::{put_back, release_lease};
 use crate::changes::Changes;
-use crate::components::{CONTAINERD, CONTROLLER_MANAGER, etcd, system};
+use crate::components::{CONTAINERD, CONTROLLER_MANAGER, SCHEDULER, etcd, system};
 use crate::delivery::{self, Staged};
 use crate::membership::{self, Standing};
 use crate::step::script;
 use crate::{
-    API_SERVER, Action, Cluster, ETCD, Edit, EditKind, KUBELET, NodeEdit, Plan, Probe, Step, StepId, Tier,
-    Verb, Write, network, nodes,
+    API_SERVER, Action, Cluster, ETCD, Edit, EditKind, KUBELET, NodeEdit, Plan, Probe, Proof, Step, StepId,
+    Tier, Verb, Write, marks, network, nodes,
 };
 
 /// One host's changes, and the steps made for them so far.
@@ -25,6 +26,8 @@ pub struct Work<'a> {
     pub steps: Vec<StepId>,
     /// Whether its steps run one after another, as part of a rollout.
     pub is_rolling: bool,
+    /// What ends its turn in the rollout.
+    pub proofs: Vec<Proof>,
     is_cordoned: bool,
     up: BTreeMap<String, StepId>,
     images: Option<StepId>,
@@ -62,6 +65,7 @@ impl<'a> Work<'a> {
             prerequisites: keys.into_iter().chain(packages).chain(purge).collect(),
             steps: Vec::new(),
             is_rolling: false,
+            proofs: Vec::new(),
             up: BTreeMap::new(),
             images: None,
         }
@@ -73,6 +77,15 @@ impl<'a> Work<'a> {
 
     pub fn is_cordoned(&self) -> bool {
         self.is_cordoned
+    }
+
+    /// What follows a failure in its turn, when `begun` of its starts have been made or tried.
+    fn way_back(&self, begun: usize) -> Vec<Action> {
+        let mut actions = if self.is_rolling { put_back(&self.changes, begun) } else { Vec::new() };
+        if self.is_cordoned && !actions.is_empty() {
+            actions.push(Action::Uncordon);
+        }
+        actions
     }
 }
 
@@ -90,6 +103,7 @@ pub struct Builder<'a, 'b> {
     pub voters: (Vec<Name>, usize),
     newcomers: Vec<&'a Host>,
     last_join: Option<StepId>,
+    freed_leases: Option<StepId>,
 }
 
 impl<'a, 'b> Builder<'a, 'b> {
@@ -106,6 +120,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             voters: (voting, membership::voters(cluster).count()),
             newcomers: Vec::new(),
             last_join: None,
+            freed_leases: None,
         }
     }
 
@@ -129,7 +144,7 @@ impl<'a, 'b> Builder<'a, 'b> {
 
     pub fn drain(&mut self, work: &mut Work, reason: String) {
         work.is_cordoned = true;
-        self.add(work, "cordon and drain", Action::Drain { all: false }, |step| Step {
+        self.add(work, "cordon and drain", Action::Drain { all: false, ends_pods: true }, |step| Step {
             on_failure: vec![Action::Uncordon],
             ..step.because([reason])
         });
@@ -140,6 +155,9 @@ impl<'a, 'b> Builder<'a, 'b> {
         if work.standing == Some(Standing::Founder) {
             let members = membership::initial_cluster(self.cluster, &self.cluster.etcd_hosts);
             write.files.push(etcd::first_start(self.cluster, &members, true));
+        }
+        if !work.proofs.is_empty() {
+            write.pending.push(marks::UNPROVEN.into());
         }
         let edits = std::mem::take(&mut work.changes.edits);
         if !edits.is_empty() || !write.files.is_empty() {
@@ -165,6 +183,9 @@ impl<'a, 'b> Builder<'a, 'b> {
             needs.extend(work.images.filter(|_| unit == KUBELET));
             // Otherwise all would race to create the same few hundred built-in objects.
             needs.extend(self.api_starts.first().filter(|_| unit == API_SERVER && !self.cluster.is_founded));
+            if [CONTROLLER_MANAGER, SCHEDULER].contains(&unit.as_str()) {
+                needs.extend(self.free_leases(&needs));
+            }
             let step = match unit.as_str() {
                 ETCD => self.start_member(work, index, needs),
                 _ => self.start_service(work, index, needs),
@@ -181,6 +202,23 @@ impl<'a, 'b> Builder<'a, 'b> {
                 self.load_images(work);
             }
         }
+    }
+
+    /// Restored leases name leaders that are gone, and their successors would wait for those to run out.
+    fn free_leases(&mut self, api_is_up: &[StepId]) -> Option<StepId> {
+        let cluster = self.cluster;
+        let is_restored = |host: &&Host| {
+            cluster.facts(host).is_some_and(|facts| {
+                facts.pending.contains(marks::RESTORED)
+                    && !facts.is_active(CONTROLLER_MANAGER)
+                    && !facts.is_active(SCHEDULER)
+            })
+        };
+        if self.freed_leases.is_none() && cluster.control_planes.iter().all(is_restored) {
+            let step = Step::new("free the leaders' leases", Action::FreeLeases);
+            self.freed_leases = Some(self.plan.add(step.needing(api_is_up.iter().copied())));
+        }
+        self.freed_leases
     }
 
     fn start_service(&mut self, work: &mut Work, index: usize, needs: Vec<StepId>) -> Option<StepId> {
@@ -205,25 +243,16 @@ impl<'a, 'b> Builder<'a, 'b> {
         // etcd changes its files for good once every member runs the next minor version.
         let is_one_way = unit == ETCD
             && changes.version_change(ETCD, "etcd").is_some_and(|(from, to)| from.minor != to.minor);
-        let mut on_failure =
-            if work.is_rolling && !is_one_way { changes.revert(position) } else { Vec::new() };
-        if work.is_cordoned && !on_failure.is_empty() {
-            on_failure.push(Action::Uncordon);
-        }
+        let on_failure = if is_one_way { Vec::new() } else { work.way_back(position + 1) };
         // A learner answers no health check before it is promoted.
         let probe = service.probe.filter(|_| unit != ETCD || !self.is_learner(work));
         let title = format!("{} {name}", format!("{verb:?}").to_lowercase());
-        let holder_prefix = format!("{}_", facts.hostname);
         let step = self.add(work, title, Action::Start { unit: unit.clone(), verb, probe }, |step| Step {
             on_failure,
             ..step.because(reasons).needing(needs).needing_any(&members)
         });
         if unit == CONTROLLER_MANAGER && verb == Verb::Restart {
-            let action = Action::ReleaseLease {
-                lease: "kube-controller-manager",
-                unit: CONTROLLER_MANAGER,
-                holder_prefix,
-            };
+            let action = release_lease(&work.changes);
             return Some(
                 self.add(work, "hand over the controllers", action, |release| release.needing([step])),
             );
@@ -294,8 +323,40 @@ impl<'a, 'b> Builder<'a, 'b> {
         self.start(work, Tier::Standby..=Tier::Standby);
     }
 
-    /// The Node object, the services that need the API, and the lifting of Keelson's cordon.
+    /// The Node object and the services that need the API, the host's proof, and its return to service.
     pub fn finish_node(&mut self, work: &mut Work<'a>) {
+        self.start_node(work);
+        self.prove(work);
+        if self.cluster.api().is_none() {
+            return;
+        }
+        if work.is_cordoned {
+            let steps = work.steps.clone();
+            let step = self.add(work, "uncordon", Action::Uncordon, |step| step.needing(steps));
+            self.mended.extend((!work.is_rolling).then_some(step));
+        } else if work.changes.restarts(KUBELET) && work.is_rolling {
+            self.add(work, "wait for its pods", Action::AwaitPods, |step| step);
+        }
+    }
+
+    fn prove(&mut self, work: &mut Work) {
+        let (proofs, mut reasons) = (work.proofs.clone(), Vec::new());
+        let is_owed = work.changes.facts.pending.contains(marks::UNPROVEN);
+        if proofs.is_empty() && !(is_owed && self.cluster.observed.takes_writes()) {
+            return;
+        }
+        if is_owed {
+            reasons.push("an earlier run changed it and did not see it work; --limit can leave it out");
+        }
+        if proofs.iter().any(|proof| matches!(proof, Proof::Leads(leader) if !leader.rivals.is_empty())) {
+            reasons.push("the other control planes' controllers stop until this one's have led");
+        }
+        let on_failure = work.way_back(work.changes.starts.len());
+        let action = Action::Prove { proofs, settles: marks::UNPROVEN };
+        self.add(work, "prove that it works", action, |step| Step { on_failure, ..step.because(reasons) });
+    }
+
+    fn start_node(&mut self, work: &mut Work<'a>) {
         let (cluster, host) = (self.cluster, work.changes.host);
         if !host.is_node() || cluster.api().is_none() {
             return;
@@ -318,21 +379,8 @@ impl<'a, 'b> Builder<'a, 'b> {
             network::is_installed(cluster.spec) && !was_ready && !work.is_rolling && !work.is_cordoned;
         if (work.up.contains_key(KUBELET) || work.is_cordoned) && !is_awaited_last {
             let action = Action::AwaitNode { version: cluster.spec.kubernetes.version, ready: was_ready };
-            let (steps, position) =
-                (work.steps.clone(), work.changes.starts().position(|(service, _)| service.unit == KUBELET));
-            let on_failure =
-                position.filter(|_| work.is_rolling).map(|position| work.changes.revert(position));
-            self.add(work, "wait for the node", action, |step| Step {
-                on_failure: on_failure.unwrap_or_default(),
-                ..step.needing(steps)
-            });
-        }
-        if work.is_cordoned {
-            let steps = work.steps.clone();
-            let step = self.add(work, "uncordon", Action::Uncordon, |step| step.needing(steps));
-            self.mended.extend((!work.is_rolling).then_some(step));
-        } else if work.changes.restarts(KUBELET) && work.is_rolling {
-            self.add(work, "wait for its pods", Action::AwaitPods, |step| step);
+            let (steps, on_failure) = (work.steps.clone(), work.way_back(work.changes.starts.len()));
+            self.add(work, "wait for the node", action, |step| Step { on_failure, ..step.needing(steps) });
         }
     }
 }

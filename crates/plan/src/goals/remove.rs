@@ -3,13 +3,12 @@
 use keelson_problem::{Problem, Problems};
 use keelson_spec::{Host, Name, Role};
 
-use crate::components::system;
+use super::wipe::wipe;
+use crate::checks::{fixed, versions};
+use crate::components::CONTAINERD;
 use crate::membership::{self, quorum};
 use crate::step::script;
-use crate::{
-    Action, Cluster, Edit, EditKind, Facts, File, Member, Plan, Probe, Refusal, Step, StepId, Write, nodes,
-    paths,
-};
+use crate::{Action, Cluster, Facts, Impact, KUBELET, Member, Plan, Probe, Refusal, Step, nodes, paths};
 
 fn refuse(message: String, hint: &str) -> Refusal {
     Refusal::Hosts(Problem::new(message).hint(hint).into())
@@ -34,14 +33,14 @@ fn member_named<'a>(cluster: &Cluster<'a>, name: &Name) -> Option<&'a Member> {
 pub fn plan(cluster: &Cluster, names: &[Name]) -> Result<Plan, Refusal> {
     let mut plan = take_out(cluster, names)?;
     for name in names {
-        plan.notes.push(match cluster.spec.host(name).map(|host| cluster.facts(host)) {
-            Some(Some(_)) => {
+        plan.notes.push(match cluster.records.contains_key(name) {
+            true => {
                 Problem::new(format!("afterwards, delete {name} from the inventory and run `keelson apply`"))
             }
-            _ => Problem::new(format!(
-                "{name} is not wiped, since it is out of reach or not in the inventory"
+            false => Problem::new(format!(
+                "{name} is not wiped, since it is out of reach, blank or not in the inventory"
             ))
-            .hint("it still holds its keys, so wipe it before it is used again; then run `keelson apply`"),
+            .hint("it may still hold its keys, so wipe it before it is used again; then run `keelson apply`"),
         });
     }
     Ok(plan)
@@ -52,6 +51,11 @@ pub fn plan_replacement(cluster: &Cluster, name: &Name) -> Result<Plan, Refusal>
         let hint = "the new host must be in the inventory and answer; one that is gone is taken out with `keelson remove`";
         return Err(refuse(format!("cannot reach {name}"), hint));
     }
+    // What would keep it from joining again is found before it leaves.
+    let mut problems = Problems::default();
+    fixed::check_recorded_settings(cluster, &mut problems);
+    versions::check(cluster, &mut problems, &mut Vec::new());
+    problems.or_ok(()).map_err(Refusal::Input)?;
     let plan = take_out(cluster, std::slice::from_ref(name))?;
     Ok(Plan { sequel: Some(format!("{name} then joins as a new host")), ..plan })
 }
@@ -100,14 +104,18 @@ fn take_out(cluster: &Cluster, names: &[Name]) -> Result<Plan, Refusal> {
         let seen = cluster.spec.host(name).and_then(|host| Some((host, cluster.facts(host)?)));
         let ours = seen.filter(|_| cluster.records.contains_key(name));
         let node = api.nodes.get(name.as_str());
-        // A node whose host is gone or blank may still count as ready, but could end no pod.
-        let can_drain = ours.is_some_and(|(_, facts)| facts.is_active(crate::KUBELET))
-            || cluster.spec.host(name).is_none();
-        if node.is_some_and(nodes::is_ready) && can_drain {
-            then(Step {
-                on_failure: vec![Action::Uncordon],
-                ..Step::on(name, "cordon and drain", Action::Drain { all: true })
-            });
+        let answers = node.is_some_and(|node| {
+            nodes::addresses(node).iter().any(|address| cluster.observed.answering.contains(address))
+        });
+        // A node whose host is gone or blank may still count as ready, but runs no pod that a budget could guard.
+        let runs_pods = match ours {
+            Some((_, facts)) => facts.is_active(KUBELET),
+            None => answers || cluster.spec.host(name).is_none(),
+        };
+        if node.is_some_and(nodes::is_ready) && runs_pods {
+            let ends_pods = ours.map_or(answers, |(host, facts)| can_end_pods(host, facts));
+            let drain = Step::on(name, "cordon and drain", Action::Drain { all: true, ends_pods });
+            then(Step { on_failure: vec![Action::Uncordon], ..drain });
         }
         if let Some(member) = member_named(cluster, name) {
             healthy.retain(|other| other != name);
@@ -126,7 +134,7 @@ fn take_out(cluster: &Cluster, names: &[Name]) -> Result<Plan, Refusal> {
             };
             then(Step::on(name, "check the remaining etcd members", gate));
             if ours.is_some_and(|(host, _)| host.has(Role::ControlPlane)) {
-                then(Step::on(name, "stop the control plane", Action::Run(stop_control_plane())));
+                then(stop_control_plane(name));
             }
             let action = Action::RemoveMember { id: member.id, through: healthy.clone() };
             then(Step::on(name, format!("remove etcd member {:x}", member.id), action));
@@ -142,16 +150,22 @@ fn take_out(cluster: &Cluster, names: &[Name]) -> Result<Plan, Refusal> {
     Ok(plan)
 }
 
-pub(super) fn stop_control_plane() -> crate::Script {
+/// A control plane's kubelet reports through the API server beside it, and that through the member beside it.
+fn can_end_pods(host: &Host, facts: &Facts) -> bool {
+    let has_api = facts.api_is_healthy && (facts.etcd_is_healthy || !host.has(Role::Etcd));
+    facts.is_active(CONTAINERD) && (has_api || !host.has(Role::ControlPlane))
+}
+
+pub(super) fn stop_control_plane(host: &Name) -> Step {
     use crate::components::{API_SERVER, CONTROLLER_MANAGER, SCHEDULER};
-    script!("stop", [CONTROLLER_MANAGER, SCHEDULER, API_SERVER])
+    let stop = Action::Run(script!("stop", [CONTROLLER_MANAGER, SCHEDULER, API_SERVER]));
+    Step { impact: Some(Impact::Stops), ..Step::on(host, "stop the control plane", stop) }
 }
 
 pub fn plan_reset(cluster: &Cluster) -> Result<Plan, Refusal> {
     let mut plan = Plan::default();
     for (host, facts) in cluster.seen() {
-        if cluster.records.contains_key(&host.name)
-            || facts.text(paths::KEYRING).is_some()
+        if [paths::RECORD, paths::KEYRING].iter().any(|path| facts.text(path).is_some())
             || !facts.staged.is_empty()
         {
             wipe(cluster, host, facts, None, &mut plan);
@@ -163,49 +177,4 @@ pub fn plan_reset(cluster: &Cluster) -> Result<Plan, Refusal> {
             .hint("`keelson backup` saves both"),
     );
     Ok(plan)
-}
-
-/// Deletes the folders that the host was installed with, whatever the inventory says now.
-fn wipe(cluster: &Cluster, host: &Host, facts: &Facts, after: Option<StepId>, plan: &mut Plan) -> StepId {
-    let mut folders = Vec::new();
-    if let Some(record) = cluster.records.get(&host.name) {
-        let setting =
-            |field: &str| record.settings.get(field).map(|folder| folder.trim_end_matches('/').to_owned());
-        if record.roles.contains(&Role::Etcd) {
-            folders.extend(setting("etcd.dataFolder"));
-        }
-        if record.roles.iter().any(|role| *role != Role::Etcd) {
-            let own = [
-                "/var/lib/kubelet",
-                "/var/log/pods",
-                "/var/log/containers",
-                "/etc/cni/net.d",
-                "/var/lib/cni",
-                "/run/cni",
-            ];
-            folders.extend(own.map(String::from));
-            folders.extend(
-                ["/var/lib/calico", "/run/calico", "/run/flannel", "/run/containerd"].map(String::from),
-            );
-            folders.extend(setting("containerd.dataFolder"));
-        }
-        folders.push("/etc/kubernetes".into());
-    }
-    folders.extend([paths::CONFIG, paths::PROGRAMS].map(String::from));
-    let mut needs = after;
-    if let Some(hosts) = facts.text(paths::HOSTS).filter(|text| system::without_block(text) != *text) {
-        let write = Write {
-            files: vec![File::text(paths::HOSTS, system::without_block(hosts)).unmanaged()],
-            ..Write::default()
-        };
-        needs = Some(
-            plan.add(
-                Step::on(&host.name, "take Keelson's entries out of /etc/hosts", Action::Write(write))
-                    .needing(after),
-            ),
-        );
-    }
-    let edits = folders.iter().map(|folder| Edit::new(EditKind::Delete, folder)).collect();
-    let step = Step::on(&host.name, "stop everything and wipe", Action::Run(script!("wipe", folders)));
-    plan.add(Step { edits, ..step.needing(needs) })
 }

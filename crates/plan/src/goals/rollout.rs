@@ -1,24 +1,82 @@
 //! The one disruption budget that all restarts share.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use keelson_problem::{Problem, Problems};
-use keelson_spec::{Name, Role};
+use keelson_spec::{Host, Name, Role};
 
 use super::host_steps::{Builder, Work};
+use super::proofs;
 use crate::components::{CONTAINERD, etcd};
-use crate::{API_SERVER, Action, ETCD, KUBELET, Probe, Step, StepId, Tier, membership, nodes};
+use crate::{API_SERVER, Action, ETCD, Facts, KUBELET, Probe, Step, StepId, Tier, marks, membership, nodes};
 
 const SNAPSHOTS_KEPT: u32 = 3;
 
-/// Saves etcd's data on a healthy member, once `needs` are done.
+/// Saves etcd's data on the healthy member with the most room, once `needs` are done.
 pub fn snapshot(builder: &mut Builder, needs: Vec<StepId>) -> Vec<StepId> {
     let cluster = builder.cluster;
-    let mut members = membership::voting_hosts(cluster)
+    let folder = cluster.spec.etcd.snapshots.folder.as_str();
+    let members = membership::voting_hosts(cluster)
         .filter(|(host, facts)| facts.etcd_is_healthy && cluster.may_write(host));
-    let Some((host, facts)) = members.next() else { return needs };
+    // Disks whose free space differs by little would make the plan differ from run to run.
+    let room = |facts: &Facts| facts.free_bytes.get(folder).map(|bytes| *bytes.min(&(8 << 30)) >> 28);
+    let Some((host, facts)) = members.min_by_key(|(_, facts)| Reverse(room(facts))) else { return needs };
     let etcdctl = cluster.program("etcd", facts).program("etcdctl");
-    let script = etcd::take_snapshot(cluster.spec, &etcdctl, "before-upgrade", SNAPSHOTS_KEPT);
-    let title = format!("save an etcd snapshot in {}", cluster.spec.etcd.snapshots.folder);
+    // The way back is the snapshot from before the first host changed, which later ones must not crowd out.
+    let is_mixed = |unit, program| {
+        let versions = cluster.seen().filter_map(|(_, facts)| facts.version_in(unit, program));
+        versions.collect::<BTreeSet<_>>().len() > 1
+    };
+    let script = match is_mixed(ETCD, "etcd") || is_mixed(API_SERVER, "kube-apiserver") {
+        true => etcd::take_snapshot(cluster.spec, &etcdctl, "during-upgrade", 1),
+        false => etcd::take_snapshot(cluster.spec, &etcdctl, "before-upgrade", SNAPSHOTS_KEPT),
+    };
+    let title = format!("save an etcd snapshot in {folder}");
     vec![builder.plan.add(Step::on(&host.name, title, Action::Run(script)).needing(needs))]
+}
+
+/// Gives each host its proofs. Returns the steps that see, before any host changes, which of them hold.
+pub fn baselines<'w, 'a: 'w>(
+    builder: &mut Builder,
+    hosts: impl Iterator<Item = &'w mut Work<'a>>,
+) -> Vec<StepId> {
+    let settled = builder.plan.join(builder.mended.iter().copied().chain(builder.core));
+    let mut steps = Vec::new();
+    for work in hosts {
+        work.proofs = proofs::of_turn(builder.cluster, &work.changes);
+        // A host that a run left unproven gets no excuse, or the same change would pass at the second try.
+        if !work.proofs.is_empty() && !work.changes.facts.pending.contains(marks::UNPROVEN) {
+            let step = Step::on(
+                &work.changes.host.name,
+                "see what works now",
+                Action::Baseline(proofs::before(&work.proofs, work.changes.facts)),
+            );
+            steps.push(builder.plan.add(step.needing(settled)));
+        }
+    }
+    steps
+}
+
+/// etcd goes on refusing writes after its quota has been raised or its data has shrunk, until it is told.
+pub fn clear_space_alarm(builder: &mut Builder, after: Option<StepId>) -> Option<StepId> {
+    let cluster = builder.cluster;
+    let is_full =
+        |(_, facts): (_, &Facts)| facts.etcd.as_ref().is_some_and(|etcd| etcd.alarms.contains("NOSPACE"));
+    let has_room = |host: &&Host| {
+        let Some(etcd) = cluster.facts(host).and_then(|facts| facts.etcd.as_ref()) else { return false };
+        let service = cluster.wanted(host).services.into_iter().find(|service| service.unit == ETCD);
+        let quota = service.map_or(0, |service| crate::unit::etcd_quota(service.unit_text()));
+        cluster.may_write(host) && etcd.bytes < quota / 4 * 3
+    };
+    if !cluster.seen().any(is_full) || !cluster.etcd_hosts.iter().all(has_room) {
+        return after;
+    }
+    let step = Step::new(
+        "clear etcd's NOSPACE alarm",
+        Action::ClearSpaceAlarm { through: builder.voters.0.clone() },
+    );
+    Some(builder.plan.add(step.because(["every member has room again"]).needing(after)))
 }
 
 /// Control planes and etcd members. Those that are unwell go first, while the others still carry the cluster.
@@ -31,13 +89,14 @@ pub fn one_at_a_time<'a>(
         let (host, facts) = (work.changes.host, work.changes.facts);
         let has_vote_to_lose = !host.has(Role::Etcd) || facts.etcd_is_healthy;
         let is_serving = !host.has(Role::ControlPlane) || facts.api_is_healthy;
-        (has_vote_to_lose, is_serving, !work.is_cordoned(), !host.has(Role::Etcd), &host.name)
+        let is_proven = !work.is_cordoned() && !facts.pending.contains(marks::UNPROVEN);
+        (has_vote_to_lose, is_serving, is_proven, !host.has(Role::Etcd), &host.name)
     });
     let mut previous = builder.plan.join(start);
     for work in &mut hosts {
         work.prerequisites.extend(previous);
         gate(builder, work)?;
-        previous = Some(roll(builder, work));
+        previous = roll(builder, work);
     }
     Ok((hosts, previous))
 }
@@ -50,7 +109,9 @@ pub fn in_batches<'a>(
 ) -> (Vec<Work<'a>>, Option<StepId>) {
     let cluster = builder.cluster;
     let is_in_service = |work: &Work| {
-        !work.is_cordoned() && cluster.node(&work.changes.host.name).is_some_and(nodes::is_ready)
+        !work.is_cordoned()
+            && !work.changes.facts.pending.contains(marks::UNPROVEN)
+            && cluster.node(&work.changes.host.name).is_some_and(nodes::is_ready)
     };
     hosts.sort_by_key(|work| (is_in_service(work), &work.changes.host.name));
     let workers =
@@ -62,7 +123,7 @@ pub fn in_batches<'a>(
             work.prerequisites.extend(previous);
             roll(builder, work)
         };
-        let ends: Vec<_> = batch.iter_mut().map(roll_one).collect();
+        let ends: Vec<_> = batch.iter_mut().filter_map(roll_one).collect();
         previous = builder.plan.join(ends);
     }
     (hosts, previous)
@@ -74,7 +135,8 @@ pub fn gate(builder: &mut Builder, work: &mut Work) -> Result<(), Problem> {
     let others =
         |hosts: &[Name]| hosts.iter().filter(|name| **name != host.name).cloned().collect::<Vec<_>>();
     let mut gates = Vec::new();
-    if work.changes.restarts(ETCD) && builder.voters.0.contains(&host.name) {
+    let risks_etcd = work.changes.restarts(ETCD) || work.changes.may_cut_off();
+    if risks_etcd && builder.voters.0.contains(&host.name) {
         // With one or two members there is no restart without a pause.
         let needed = membership::quorum(builder.voters.1).min(builder.voters.1 - 1);
         gates.push((
@@ -85,8 +147,8 @@ pub fn gate(builder: &mut Builder, work: &mut Work) -> Result<(), Problem> {
             Probe::etcd(cluster.spec),
         ));
     }
-    if (work.changes.restarts(API_SERVER) || work.changes.restarts(ETCD)) && facts.api_is_healthy {
-        let can_serve = |other: &&&keelson_spec::Host| {
+    if (work.changes.restarts(API_SERVER) || risks_etcd) && facts.api_is_healthy {
+        let can_serve = |other: &&&Host| {
             cluster.facts(other).is_some_and(|facts| facts.api_is_healthy || cluster.may_write(other))
         };
         let servers: Vec<_> =
@@ -96,7 +158,7 @@ pub fn gate(builder: &mut Builder, work: &mut Work) -> Result<(), Problem> {
     }
     for (what, harm, hosts, needed, probe) in gates.into_iter().filter(|gate| gate.3 > 0) {
         if hosts.len() < needed {
-            let message = format!("restarting {} would {harm}, since other hosts are down", host.name);
+            let message = format!("changing {} would {harm}, since other hosts are down", host.name);
             return Err(
                 Problem::new(message).hint("bring them back first, or take them out with `keelson remove`")
             );
@@ -109,7 +171,7 @@ pub fn gate(builder: &mut Builder, work: &mut Work) -> Result<(), Problem> {
 }
 
 /// One host's turn, from its drain to its return. Files change only now, so that a crash picks up nothing early.
-pub fn roll<'a>(builder: &mut Builder<'a, '_>, work: &mut Work<'a>) -> StepId {
+pub fn roll<'a>(builder: &mut Builder<'a, '_>, work: &mut Work<'a>) -> Option<StepId> {
     let cluster = builder.cluster;
     work.prerequisites.extend(work.staged.values().copied().chain(builder.core));
     work.is_rolling = true;
@@ -121,7 +183,9 @@ pub fn roll<'a>(builder: &mut Builder<'a, '_>, work: &mut Work<'a>) -> StepId {
         });
     let host = work.changes.host;
     let has_refuge = || cluster.spec.hosts_with(Role::Worker).any(|other| other.name != host.name);
-    let is_ready = cluster.node(&host.name).is_some_and(nodes::is_ready);
+    // After a restore the API's pods are not those that run.
+    let is_ready = cluster.node(&host.name).is_some_and(nodes::is_ready)
+        && !work.changes.facts.pending.contains(marks::RESTORED);
     if let Some(reason) = upgrades.next().filter(|_| cluster.spec.rollout.drain && is_ready && has_refuge()) {
         builder.drain(work, reason);
     }
@@ -129,5 +193,5 @@ pub fn roll<'a>(builder: &mut Builder<'a, '_>, work: &mut Work<'a>) -> StepId {
     builder.start(work, Tier::Host..=Tier::Etcd);
     builder.start(work, Tier::ControlPlane..=Tier::NodeSetup);
     builder.finish_node(work);
-    work.prerequisites[0]
+    builder.plan.join(work.prerequisites.clone())
 }

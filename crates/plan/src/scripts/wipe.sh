@@ -1,14 +1,33 @@
 #!/bin/sh
-# FOLDER...: ends all that Keelson started, deletes its files, and empties the folders without crossing a mount.
+# [FOLDER PATTERNS]...: ends all that Keelson started, and deletes its files and what the patterns match in each
+# folder, without crossing a mount. A folder goes too if that leaves it empty.
 set -eu
 state=/var/lib/keelson
 managed() { cat $state/files 2>/dev/null || true; }
-units=$(managed | sed -n 's|^/etc/systemd/system/||p')
-# Mount points inside a folder, deepest first, with the kernel's escapes undone.
+units=$(managed | sed -n 's|^/etc/systemd/system/\([^/]*\)$|\1|p')
+# Mount points at or inside a path, deepest first, with the kernel's escapes undone.
 mounts_in() { printf '%b\n' "$(cut -d' ' -f2 /proc/self/mounts | sed 's/\\/\\0/g')" | while IFS= read -r point; do
-  case $point in "$1"/*) printf '%s\n' "$point" ;; esac
+  case $point/ in "$1"/*) printf '%s\n' "$point" ;; esac
 done | sort -r; }
-real() { readlink -f "$1" || printf '%s\n' "$1"; }
+# COMMAND [FOLDER PATTERNS]...: runs the command on the full path of each match, from inside its folder.
+each_match() (
+  command=$1
+  shift
+  while [ $# -gt 0 ]; do
+    if cd -P "$1" 2>/dev/null; then
+      for name in $2; do if [ -e "$name" ] || [ -L "$name" ]; then "$command" "$PWD/$name"; fi; done
+    fi
+    shift 2
+  done
+)
+unmount() {
+  mounts_in "$1" | while IFS= read -r point; do umount "$point" || true; done
+  left=$(mounts_in "$1")
+  [ -n "$left" ] || return 0
+  printf 'nothing was deleted, because this would not unmount:\n%s\n' "$left" >&2
+  exit 1
+}
+delete() { rm -rf --one-file-system "$1"; }
 
 for unit in $units; do systemctl --quiet --no-reload disable "$unit" 2>/dev/null || true; done
 # Each goes on past a unit that is not there. The API server would wait for an etcd that is gone, and shims outlive containerd.
@@ -19,15 +38,7 @@ for unit in $units; do systemctl --quiet --no-reload disable "$unit" 2>/dev/null
   systemctl stop $units kubepods.slice || true
 } 2>/dev/null
 
-for folder; do
-  folder=$(real "$folder")
-  mounts_in "$folder" | while IFS= read -r point; do umount "$point" || true; done
-  left=$(mounts_in "$folder")
-  if [ -n "$left" ]; then
-    printf 'nothing was deleted, because this would not unmount:\n%s\n' "$left" >&2
-    exit 1
-  fi
-done
+each_match unmount "$@"
 
 case $units in *kubelet*)
   for proxy in /opt/keelson/kube-proxy/*/kube-proxy; do "$proxy" --cleanup >/dev/null 2>&1 || true; done
@@ -45,13 +56,17 @@ case $units in *kubelet*)
 esac
 
 [ ! -f /etc/keelson/firewall.sh ] || sh /etc/keelson/firewall.sh close >/dev/null
+each_match delete "$@"
 managed | while IFS= read -r file; do rm -f "$file"; done
-# The record goes last, so that a wipe that is cut short can be run again.
-for folder in "$@" $state; do
-  [ -d "$folder" ] || continue
+rmdir /etc/systemd/system/kubelet.service.d /etc/systemd/system/containerd.service.d 2>/dev/null || true
+rmdir /etc/kubernetes/pki/etcd /etc/kubernetes/pki /etc/kubernetes/manifests 2>/dev/null || true
+while [ $# -gt 0 ]; do
   # The folder itself may be a disk of its own, which stays mounted.
-  rm -rf --one-file-system "${folder:?}"/* "$folder"/.[!.]* "$folder"/..?*
-  rmdir "$folder" 2>/dev/null || true
+  rmdir "$1" 2>/dev/null || true
+  shift 2
 done
+# The record goes last, so that a wipe that is cut short can be run again.
+each_match delete $state '*'
+rmdir $state 2>/dev/null || true
 systemctl daemon-reload
 systemctl reset-failed

@@ -1,9 +1,19 @@
-//! What runs, and what is wrong with it.
+//! What runs, and what is wrong with it. All of it comes from the cluster; the inventory only says where to look.
 
-use keelson_pki::{Authority, Certificate, Time, date, embedded_pair};
-use keelson_plan::{Facts, Observed, is_ready, paths};
-use keelson_spec::{Host, Role};
+mod cluster;
+mod hosts;
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::Result;
+use keelson_pki::{Authority, Certificate, date};
+use keelson_plan::identity::{self, Kind, Purpose};
+use keelson_plan::{CONTROLLER_MANAGER, Cluster, Goal, Refusal, SCHEDULER, objects, ownership};
+use keelson_problem::Problem;
+use keelson_spec::Role;
 use serde::Serialize;
+
+pub(crate) use cluster::etcd_alarm;
 
 use crate::Session;
 
@@ -11,99 +21,116 @@ use crate::Session;
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     pub name: String,
+    pub id: Option<String>,
     pub healthy: bool,
     pub api_answers: bool,
+    pub takes_writes: bool,
+    /// None without a quorum.
     pub etcd_members: Option<usize>,
+    pub etcd_leader: Option<String>,
     pub authorities_expire: Option<String>,
     pub rotation: Option<keelson_pki::Rotation>,
     pub hosts: Vec<HostStatus>,
+    /// Those that are no one host's.
+    pub faults: Vec<String>,
+    /// What to do about all the faults.
+    pub hints: Vec<String>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HostStatus {
     pub name: String,
-    pub address: String,
+    pub is_listed: bool,
+    pub address: Option<String>,
     pub roles: Vec<Role>,
+    /// The kubelet's.
     pub version: Option<String>,
+    pub api_server_version: Option<String>,
+    pub etcd: Option<MemberStatus>,
     /// The earliest date among its certificates.
     pub certificates_expire: Option<String>,
     pub faults: Vec<String>,
 }
 
-impl Status {
-    pub fn of(session: &Session) -> Self {
-        let Session { spec, observed, keyring, .. } = session;
-        let hosts: Vec<_> = spec.hosts.iter().map(|host| HostStatus::of(host, observed)).collect();
-        let authorities = Authority::ALL
-            .map(|authority| Certificate::parse(&keyring.authority(authority).signer.certificate));
-        Self {
-            name: spec.name.to_string(),
-            healthy: observed.api.is_some() && hosts.iter().all(|host| host.faults.is_empty()),
-            api_answers: observed.api.is_some(),
-            etcd_members: observed.members.as_ref().map(Vec::len),
-            authorities_expire: authorities
-                .iter()
-                .flatten()
-                .map(|authority| authority.not_after)
-                .min()
-                .map(date),
-            rotation: keyring.rotation,
-            hosts,
-        }
-    }
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MemberStatus {
+    pub version: String,
+    pub bytes: u64,
+    pub quota_bytes: u64,
+    pub alarms: Vec<String>,
 }
 
-impl HostStatus {
-    fn of(host: &Host, observed: &Observed) -> Self {
-        let facts = observed.hosts.get(&host.name);
-        let node = observed.api.as_ref().and_then(|api| api.nodes.get(host.name.as_str()));
-        let expiry = facts.and_then(earliest_expiry);
-        let mut faults: Vec<_> = observed
-            .unreachable
-            .get(&host.name)
-            .map(|cause| format!("unreachable: {cause}"))
-            .into_iter()
-            .collect();
-        if let Some(facts) = facts {
-            let stopped = facts.started.iter().filter(|unit| !facts.is_active(unit));
-            faults
-                .extend(stopped.map(|unit| format!("{} is not running", unit.trim_end_matches(".service"))));
-            let checks = [
-                (facts.started.is_empty(), "not installed"),
-                (!facts.pending.is_empty(), "an apply did not finish"),
-                (facts.is_active(keelson_plan::ETCD) && !facts.etcd_is_healthy, "etcd is not healthy"),
-                (
-                    facts.is_active(keelson_plan::API_SERVER) && !facts.api_is_healthy,
-                    "the API server is not ready",
-                ),
-                (expiry.is_some_and(|expiry| expiry <= observed.now), "a certificate has expired"),
-                (
-                    host.is_node() && observed.api.is_some() && !node.is_some_and(is_ready),
-                    "the node is not ready",
-                ),
-                (node.is_some_and(|node| node["spec"]["unschedulable"] == true), "cordoned"),
-            ];
-            faults.extend(checks.into_iter().filter(|(is_so, _)| *is_so).map(|(_, fault)| fault.into()));
-        }
-        let version = facts.and_then(|facts| facts.version_in(keelson_plan::KUBELET, "kubelet"));
-        Self {
-            name: host.name.to_string(),
-            address: host.address.to_string(),
-            roles: host.roles.iter().copied().collect(),
-            version: version.map(|version| version.to_string()),
-            certificates_expire: expiry.map(date),
-            faults,
-        }
-    }
+/// The faults' messages, with their hints moved into `hints`.
+fn split(faults: Vec<Problem>, hints: &mut Vec<String>) -> Vec<String> {
+    let (messages, more): (_, Vec<_>) = faults.into_iter().map(|fault| (fault.message, fault.hint)).unzip();
+    hints.extend(more.into_iter().flatten());
+    messages
 }
 
-fn earliest_expiry(facts: &Facts) -> Option<Time> {
-    let admin = facts
-        .text(paths::ADMIN_KUBECONFIG)
-        .and_then(|text| embedded_pair(&keelson_yaml::load(text, "").ok()?.to_json()));
-    let files = facts.files.iter().filter(|(path, _)| path.ends_with(".crt") || path.ends_with(".pem"));
-    let texts =
-        files.map(|(_, file)| file.text.expose()).chain(admin.iter().map(|pair| pair.certificate.as_str()));
-    texts.filter_map(|text| Certificate::parse(text).ok()).map(|certificate| certificate.not_after).min()
+/// Fails only if the hosts are another cluster's. They may hold none at all.
+pub async fn status(session: &mut Session) -> Result<Status> {
+    let leases = [CONTROLLER_MANAGER, SCHEDULER].map(|unit| cluster::lease(&session.observed, unit));
+    let paths: Vec<_> = leases.iter().flatten().map(|name| objects::lease(name)).collect();
+    session.compare(Purpose::Report, &paths).await?;
+    let Session { spec, observed, keyring, .. } = &*session;
+    let id = session.cluster_id(Purpose::Report);
+    let (mut faults, mut by_host) = (Vec::new(), HashMap::<String, Vec<Problem>>::new());
+    for difference in session.comparison(Purpose::Report, id.as_deref()).differences() {
+        match difference.kind {
+            Kind::OtherCluster => return Err(Refusal::Input(difference.problem.into()).into()),
+            Kind::SplitEtcd => faults.push(difference.problem),
+            // Another tool may look after it, and its Node shows whether it works.
+            Kind::UnlistedWorker => {}
+            _ => by_host.entry(difference.host).or_default().push(difference.problem),
+        }
+    }
+    let inputs = session.inputs(&Goal::Converge);
+    for (name, problem) in ownership::strangers(inputs) {
+        by_host.entry(name.to_string()).or_default().push(problem);
+    }
+    for (name, drift) in Cluster::new(inputs).iter().flat_map(keelson_plan::drift) {
+        by_host.entry(name.to_string()).or_default().push(Problem::new(drift).hint(hosts::APPLY));
+    }
+    keelson_plan::ended_support(observed).iter().for_each(|note| session.note(note));
+    let vitals = session.fleet.vitals(observed).await;
+    faults.extend(cluster::faults(session, &vitals));
+
+    let mut hints = Vec::new();
+    let faults = split(faults, &mut hints);
+    let mut hosts = Vec::new();
+    for host in hosts::all(session) {
+        let more = by_host.remove(host.name).unwrap_or_default();
+        let faults = split([host.faults(&vitals), more].concat(), &mut hints);
+        hosts.push(host.status(&vitals, faults));
+    }
+    let mut said = HashSet::new();
+    hints.retain(|hint| said.insert(hint.clone()));
+    let leader = observed
+        .hosts
+        .values()
+        .filter(|facts| facts.etcd_is_healthy)
+        .find_map(|facts| facts.etcd.as_ref()?.leader);
+    let authorities =
+        Authority::ALL.iter().flat_map(|ca| Certificate::parse(&keyring.authority(*ca).signer.certificate));
+    Ok(Status {
+        name: identity::live_name(observed).unwrap_or(spec.name.to_string()),
+        id,
+        healthy: faults.is_empty() && by_host.is_empty() && hosts.iter().all(|host| host.faults.is_empty()),
+        api_answers: observed.api.is_some(),
+        takes_writes: observed.takes_writes() && vitals.refused_writes.is_empty(),
+        etcd_members: observed.members.as_ref().map(Vec::len),
+        etcd_leader: observed
+            .members
+            .iter()
+            .flatten()
+            .find(|member| Some(member.id) == leader)
+            .map(|member| member.name.clone()),
+        authorities_expire: authorities.map(|ca| ca.not_after).min().filter(|_| session.has_keys).map(date),
+        rotation: keyring.rotation,
+        hosts,
+        faults,
+        hints,
+    })
 }

@@ -4,6 +4,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +12,9 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use async_trait::async_trait;
 use keelson_artifacts::{Catalogue, Needs};
-use keelson_execute::{Event, Outcome, Stop};
-use keelson_pki::Keyring;
-use keelson_plan::{Action, Observed, Plan};
+use keelson_execute::{Event, Look, Outcome, Stop, Vitals};
+use keelson_pki::{Authority, Keyring};
+use keelson_plan::{API_SERVER, Action, ETCD, KUBELET, Observed, Plan};
 use keelson_spec::{Host, Name, Spec};
 use keelson_workflows::{Access, Console, Fleet, Progress, Question, Session, Supplies, label};
 use proptest::prelude::Rng;
@@ -123,6 +124,23 @@ impl Simulator {
         assert!(error.contains(words), "{error}\n{}", self.transcript.borrow());
     }
 
+    /// Checks that the command is refused before it shows a plan.
+    #[track_caller]
+    pub fn refuses<T>(self: &Rc<Self>, command: impl AsyncFn(&mut Session) -> Result<T>, words: &str) {
+        self.transcript.take();
+        self.fails_with(command, words);
+        assert!(
+            self.transcript.borrow().lines().all(|line| !line.starts_with("  0 ")),
+            "{}",
+            self.transcript.borrow()
+        );
+    }
+
+    #[track_caller]
+    pub fn said(&self, words: &str) {
+        assert!(self.transcript.borrow().contains(words), "{}", self.transcript.borrow());
+    }
+
     fn say(&self, line: impl std::fmt::Display) {
         writeln!(self.transcript.borrow_mut(), "{line}").unwrap();
     }
@@ -163,9 +181,30 @@ impl Fleet for Simulator {
         self.keyring.replace(Some(keyring));
     }
 
-    async fn observe_cluster(&self, _: &Spec, observed: &mut Observed, _: &[String]) -> Result<()> {
+    async fn observe_cluster(&self, _: &Spec, observed: &mut Observed, _: Look<'_>) -> Result<()> {
         *observed = self.observe();
+        // Whatever runs has just renewed its lease.
+        let lease = serde_json::json!({"spec": {"renewTime": "2100-01-01T00:00:00Z"}});
+        for name in ["kube-controller-manager", "kube-scheduler"].map(keelson_plan::objects::lease) {
+            observed.api.iter_mut().for_each(|api| drop(api.objects.insert(name.clone(), lease.clone())));
+        }
         Ok(())
+    }
+
+    async fn answering(&self, _: &[&Name], services: &[(SocketAddr, Authority)]) -> BTreeSet<IpAddr> {
+        let world = self.world.borrow();
+        let answers = |target: &&SocketAddr| {
+            let unit = [(2379, ETCD), (2380, ETCD), (6443, API_SERVER)]
+                .into_iter()
+                .find(|(port, _)| *port == target.port());
+            let mut hosts = world.hosts.iter().filter(|(_, facts)| facts.interface_of(target.ip()).is_some());
+            hosts.any(|(name, _)| world.runs(name, unit.map_or(KUBELET, |(_, unit)| unit)))
+        };
+        services.iter().map(|(target, _)| target).filter(answers).map(SocketAddr::ip).collect()
+    }
+
+    async fn vitals(&self, _: &Observed) -> Vitals {
+        Vitals::default()
     }
 
     async fn inspect(&self, _: &mut Observed) -> Result<()> {
@@ -258,7 +297,7 @@ impl Progress for Killer<'_> {
         let step = &plan.steps[*id];
         let is_hit =
             f64::from(simulator.rng.borrow_mut().next_u32()) < simulator.kill.get() * f64::from(u32::MAX);
-        if is_hit && !step.action.only_waits() && simulator.kill_points.borrow_mut().insert(label(step)) {
+        if is_hit && step.is_change() && simulator.kill_points.borrow_mut().insert(label(step)) {
             simulator.killed.notify_one();
         }
     }
@@ -286,8 +325,12 @@ impl Supplies for AtHand {
         Ok(())
     }
 
-    async fn authorities(&self, _: &Spec, keyring: Keyring) -> Result<Keyring> {
-        self.2.say("The CAs are signed");
+    fn own_authorities(&self, _: &Spec, keyring: Keyring) -> Result<Keyring> {
         Ok(keyring)
+    }
+
+    async fn sign_authorities(&self, _: &Spec, keyring: &Keyring) -> Result<Option<Keyring>> {
+        self.2.say("The CAs are signed");
+        Ok(Some(keyring.clone()))
     }
 }

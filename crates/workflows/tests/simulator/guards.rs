@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use keelson_pki::DAY;
 use keelson_plan::delivery::CONTAINERD_ENVIRONMENT;
-use keelson_plan::{API_SERVER, Action, ETCD, Goal, KUBELET, Plan, StoredFile, Verb, paths};
+use keelson_plan::{Action, ETCD, Goal, KUBELET, Plan, StoredFile, paths};
 use keelson_spec::Secret;
 use keelson_workflows::apply::apply;
 
@@ -25,12 +25,12 @@ pub fn wanting(hosts: &[&str], assignments: &[&str]) -> World {
 }
 
 impl World {
-    fn planned(&self) -> Plan {
+    pub fn planned(&self) -> Plan {
         self.plan(&Goal::Converge).unwrap().0
     }
 
     /// Each change, as `host: title`.
-    fn changes(&self, goal: &Goal) -> Vec<String> {
+    pub fn changes(&self, goal: &Goal) -> Vec<String> {
         let (plan, _) = self.plan(goal).unwrap();
         plan.changes()
             .map(|step| format!("{}: {}", step.host.as_deref().unwrap_or("API"), step.title))
@@ -42,7 +42,7 @@ impl World {
     }
 
     #[track_caller]
-    fn refuses(&self, goal: &Goal, words: &str) {
+    pub fn refuses(&self, goal: &Goal, words: &str) {
         let refusal = self.plan(goal).expect_err("it is refused");
         assert!(refusal.contains(words), "{refusal}");
     }
@@ -120,7 +120,9 @@ fn other_clusters_hosts_are_refused() {
 fn a_host_that_leaves_the_inventory_is_reported_and_kept() {
     let world = wanting(&["ce1", "ce2", "ce3", "w4"], &[]);
     assert_eq!(world.changes(&Goal::Converge), [""; 0]);
-    assert!(world.planned().notes[0].message.starts_with("w5 is in the cluster but not in the inventory"));
+    let simulator = Simulator::new(world, 1);
+    simulator.succeeds(apply);
+    simulator.said("w5 is in the cluster but not in the inventory");
     wanting(&HOSTS, &["hosts.ce3.roles=[worker]"]).refuses(&Goal::Converge, "ce3 would lose its role");
 }
 
@@ -143,20 +145,6 @@ fn a_restart_that_a_dead_run_left_undone_is_made_up_for() {
     let mut world = running();
     world.facts("w4").pending.insert(KUBELET.into());
     assert_eq!(world.changes(&Goal::Converge), ["w4: restart kubelet"]);
-}
-
-#[test]
-fn a_failed_restart_puts_the_old_files_back() {
-    let mut world = wanting(&HOSTS, &["kubernetes.version=1.34.3"]);
-    let old = world.facts("ce1").text(&paths::unit(API_SERVER)).unwrap().to_owned();
-    let (plan, keyring) = world.plan(&Goal::Converge).unwrap();
-    let restart = plan.steps.iter().find(|step| step.title == "restart kube-apiserver").unwrap();
-    let [Action::Write(write), Action::Start { verb: Verb::Restart, .. }, Action::Uncordon] =
-        &restart.on_failure[..]
-    else {
-        panic!()
-    };
-    assert!(write.files.iter().any(|file| file.entries(&keyring, 0).unwrap()[0].text == old));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use keelson_plan::{API_SERVER, Action, Cluster, Content, Goal, KUBELET, ended_support, paths, tokens};
 use keelson_workflows::apply::apply;
-use keelson_workflows::rotate_tokens::rotate_service_account_key;
+use keelson_workflows::rotate::rotate;
 use serde_json::json;
 
 use crate::fleet::Simulator;
@@ -172,7 +172,7 @@ fn the_service_account_key_rotates_also_through_killed_runs() {
         // A run that is killed in the last phase leaves only a rollout to finish.
         simulator.succeeds(async |session| match session.keyring.generation {
             4.. => apply(session).await.map(drop),
-            _ => rotate_service_account_key(session).await,
+            _ => rotate(session, keelson_pki::Rotation::AcceptNewTokens).await,
         });
         let new = text("/etc/kubernetes/pki/sa.pub");
         assert!(!new.contains(&old) && new.matches("BEGIN").count() == 1);

@@ -1,22 +1,22 @@
 //! Whole workflows as the operator sees them: every note, step, dependency and question.
 
 use anyhow::Result;
-use keelson_execute::backup::Backup;
 use keelson_pki::Rotation;
 use keelson_plan::Goal;
 use keelson_workflows::Session;
 use keelson_workflows::apply::apply;
-use keelson_workflows::restore::restore;
 use keelson_workflows::rotate::rotate;
 
 use crate::fleet::Simulator;
 use crate::guards::{HOSTS, running, wanting};
+use crate::restores::restore_of;
 use crate::world::{World, name, spec};
 
 fn transcript<T>(world: World, command: impl AsyncFn(&mut Session) -> Result<T>) -> String {
     let simulator = Simulator::new(world, 1);
     simulator.succeeds(command);
-    simulator.transcript.take()
+    let id = keelson_plan::identity::live_id(&simulator.world.borrow().observe());
+    simulator.transcript.take().replace(&id.unwrap(), "…")
 }
 
 #[test]
@@ -48,8 +48,7 @@ fn rotation_of_the_encryption_key() {
 
 #[test]
 fn restore_of_a_snapshot() {
-    let backup = Backup { snapshot: tempfile::NamedTempFile::new().unwrap(), keys: None };
-    insta::assert_snapshot!(transcript(running(), async |it| restore(it, &backup).await));
+    insta::assert_snapshot!(transcript(running(), restore_of(&running())));
 }
 
 #[test]

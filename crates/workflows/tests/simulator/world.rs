@@ -6,7 +6,7 @@ use keelson_artifacts::Catalogue;
 use keelson_pki::Keyring;
 use keelson_plan::delivery::Delivery;
 use keelson_plan::*;
-use keelson_spec::{Draft, Name, Role, Secret, Spec};
+use keelson_spec::{Draft, Host, Name, Role, Secret, Spec};
 use serde_json::{Value, json};
 
 const FIRST_START: &str = "/run/keelson/etcd-first-start";
@@ -40,6 +40,11 @@ pub struct World {
     pub down: BTreeSet<Name>,
     pub members: Vec<Member>,
     pub api: ApiState,
+    /// The etcd cluster of each member that is not in the first one.
+    pub etcd_clusters: BTreeMap<Name, u64>,
+    pub alarms: BTreeSet<String>,
+    /// The members of the snapshot that was unpacked last.
+    unpacked: Vec<Member>,
     pub limit: Option<BTreeSet<Name>>,
     /// The names of the keys with which Secrets are stored.
     pub secrets: BTreeSet<String>,
@@ -57,6 +62,9 @@ impl World {
             down,
             members,
             api,
+            etcd_clusters: BTreeMap::new(),
+            alarms: BTreeSet::new(),
+            unpacked: Vec::new(),
             limit: None,
             secrets: BTreeSet::new(),
             read_at_start,
@@ -84,7 +92,7 @@ impl World {
         self.spec = spec;
     }
 
-    fn blank(host: &keelson_spec::Host) -> Facts {
+    fn blank(host: &Host) -> Facts {
         Observed::assumed(&Spec { hosts: vec![host.clone()], ..Spec::default() }, 0)
             .hosts
             .pop_first()
@@ -96,12 +104,19 @@ impl World {
         self.hosts.get_mut(host).unwrap()
     }
 
-    pub fn wipe(&mut self, host: &str) {
-        self.hosts.remove(host);
-        self.want(self.spec.clone());
+    pub fn facts_of(&self, host: &str) -> &Facts {
+        &self.hosts[host]
     }
 
-    fn runs(&self, host: &Name, unit: &str) -> bool {
+    pub fn wipe(&mut self, host: &str) {
+        self.etcd_clusters.remove(host);
+        let mut kept = self.hosts.remove(host).map(|facts| facts.entries).unwrap_or_default();
+        kept.values_mut().for_each(|names| names.retain(|name| name != "member"));
+        self.want(self.spec.clone());
+        self.hosts.get_mut(host).into_iter().for_each(|facts| facts.entries = kept.clone());
+    }
+
+    pub fn runs(&self, host: &Name, unit: &str) -> bool {
         !self.down.contains(host) && self.hosts[host].is_active(unit)
     }
 
@@ -138,16 +153,26 @@ impl World {
 
     pub fn observe(&self) -> Observed {
         let mut observed = Observed { now: self.now, ..Observed::default() };
-        for host in self.spec.hosts.iter().map(|host| &host.name) {
-            if self.down.contains(host) {
+        for Host { name: host, address, .. } in &self.spec.hosts {
+            let is_mistyped =
+                !self.hosts[host].started.is_empty() && self.hosts[host].interface_of(*address).is_none();
+            if self.down.contains(host) || is_mistyped {
                 observed.unreachable.insert(host.clone(), "it is off".into());
                 continue;
             }
             let (etcd_is_healthy, api_is_healthy) =
                 (self.is_healthy(host, ETCD), self.is_healthy(host, API_SERVER));
-            observed
-                .hosts
-                .insert(host.clone(), Facts { etcd_is_healthy, api_is_healthy, ..self.hosts[host].clone() });
+            let etcd = self.runs(host, ETCD).then(|| EtcdStatus {
+                cluster_id: self.etcd_clusters.get(host).copied().unwrap_or(1),
+                bytes: 3 << 20,
+                alarms: self.alarms.clone(),
+                members: self.members.clone(),
+                ..EtcdStatus::default()
+            });
+            observed.hosts.insert(
+                host.clone(),
+                Facts { etcd, etcd_is_healthy, api_is_healthy, ..self.hosts[host].clone() },
+            );
         }
         observed.members =
             observed.hosts.values().any(|facts| facts.etcd_is_healthy).then(|| self.members.clone());
@@ -206,6 +231,9 @@ impl World {
             Ok(())
         };
         self.with_inputs(&Goal::Converge, check).unwrap();
+        assert!(
+            self.hosts.iter().all(|(name, facts)| facts.pending.is_empty() || self.spec.host(name).is_none())
+        );
         assert!(self.cordoned().is_empty() && self.members.iter().all(|member| !member.is_learner));
     }
 
@@ -315,7 +343,12 @@ impl World {
             Action::Run(script) => match script.name {
                 "wipe" => self.wipe(host),
                 "stop" => self.facts(host).units.retain(|unit, _| !script.arguments.contains(unit)),
-                "restore-swap" => drop(self.facts(host).started.insert(ETCD.into())),
+                "restore-swap" => {
+                    (self.members, self.etcd_clusters) = (self.unpacked.clone(), BTreeMap::new());
+                    let log = paths::etcd_log(&self.spec);
+                    self.facts(host).paths.insert(log);
+                    self.facts(host).started.insert(ETCD.into());
+                }
                 _ => {}
             },
             Action::Upload { script, .. } => {
@@ -326,9 +359,7 @@ impl World {
                     has_started: true,
                     ..member(id, url, false)
                 };
-                self.members = peers.zip(100..).map(restored).collect();
-                let log = paths::etcd_log(&self.spec);
-                self.facts(host).paths.insert(log);
+                self.unpacked = peers.zip(100..).map(restored).collect();
             }
             Action::Deliver(delivery) => deliver(self.facts(host), delivery),
             Action::Write(write) => self.write(host, write, keyring),
@@ -368,7 +399,9 @@ impl World {
                 self.members.retain(|member| member.id != *id)
             }
             Action::PromoteLearner { .. } | Action::RemoveMember { .. } => return false,
+            Action::ClearSpaceAlarm { .. } => self.alarms.clear(),
             _ if !self.api_answers() => return false,
+            Action::Prove { settles, .. } => drop(self.facts(host).pending.take(*settles)),
             action => return self.ask_api(host, action),
         }
         true
@@ -396,10 +429,15 @@ impl World {
             Action::Uncordon => {
                 nodes.get_mut(host.as_str()).unwrap()["metadata"]["annotations"][CORDON_MARK] = Value::Null
             }
+            Action::OweCheck(is_owed) => {
+                let ledger = self.api.objects.entry(objects::LEDGER.into()).or_default();
+                ledger["data"][marks::UNCHECKED] = json!(is_owed.then_some("true"));
+            }
             Action::DeleteNode => drop(nodes.remove(host.as_str())),
             Action::AwaitNode { version: wanted, .. } if version == Some(*wanted) => {
-                nodes.get_mut(host.as_str()).unwrap()["status"]["conditions"] =
-                    json!([{"type": "Ready", "status": "True"}]);
+                let status = &mut nodes.get_mut(host.as_str()).unwrap()["status"];
+                status["conditions"] = json!([{"type": "Ready", "status": "True"}]);
+                status["nodeInfo"] = json!({"kubeletVersion": format!("v{wanted}")});
             }
             Action::AwaitNode { .. } => return false,
             _ => {}
@@ -426,6 +464,8 @@ impl World {
             facts.started.remove(unit);
         }
         facts.pending.retain(|unit| !write.settled.contains(unit));
+        facts.paths.extend(facts.files.contains_key(paths::RESTORING).then(|| paths::RESTORING.into()));
+        facts.paths.retain(|path| !write.delete.contains(path));
         facts.managed.retain(|path| !write.delete.contains(path));
         facts.files.retain(|path, _| !write.delete.contains(path));
         write.enable.iter().for_each(|unit| facts.units.entry(unit.clone()).or_default().enabled = true);

@@ -137,9 +137,9 @@ mod tests {
         ]});
         let spec = Draft { value, ..Draft::default() }.build().unwrap();
         let mut facts = Observed::assumed(&spec, 0).hosts.pop_first().unwrap().1;
-        facts
-            .units
-            .extend(units.iter().map(|unit| (unit.to_string(), UnitState { active: true, enabled: false })));
+        facts.units.extend(units.iter().map(|unit| {
+            (unit.to_string(), UnitState { active: true, enabled: false, ..Default::default() })
+        }));
         (spec, facts)
     }
 

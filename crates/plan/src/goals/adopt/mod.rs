@@ -27,7 +27,7 @@ use super::apply_objects::Objects;
 use super::host_steps::{Builder, Work};
 use super::rollout;
 use crate::changes::Changes;
-use crate::checks::{identity, preflight};
+use crate::checks::{fixed, preflight};
 use crate::components::KUBE_PROXY;
 use crate::membership::Standing;
 use crate::objects::Group;
@@ -153,7 +153,7 @@ fn check(
         Ok(changes) => (changes, Problems::default()),
         Err(problems) => (Vec::new(), problems),
     };
-    identity::check(cluster, &mut problems);
+    fixed::check(cluster, &mut problems);
     network::check_change(cluster, &mut problems, notes);
     problems.or_ok(()).map_err(Refusal::Input)?;
     let mut problems = Problems::default();

@@ -2,6 +2,10 @@
 
 #![allow(deprecated, reason = "most age keys in use are classic ones")]
 
+mod bolt;
+mod contents;
+mod sealed;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, Write};
 use std::path::Path;
@@ -10,13 +14,16 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_pki::{Keyring, Time};
 use keelson_plan::Settings;
-use keelson_spec::Name;
+use keelson_spec::{Name, Version};
 use reqwest::Method;
 use ring::digest::{Context as Digest, SHA256};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio::time::timeout;
+
+pub use contents::Contents;
+pub use sealed::Sealed;
 
 use crate::Run;
 
@@ -31,8 +38,18 @@ const SNAPSHOT: &str = "etcd.db";
 pub struct Manifest {
     pub format: u32,
     pub created: Time,
-    pub settings: Settings,
+    #[serde(flatten)]
+    pub about: About,
     keyring_sha256: String,
+}
+
+/// The cluster as it ran. The first release recorded only the settings.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct About {
+    pub name: Option<String>,
+    pub kubernetes: Option<Version>,
+    pub etcd: Option<Version>,
+    pub settings: Settings,
 }
 
 /// An age public key. One file cannot be for keys of both kinds.
@@ -81,17 +98,16 @@ fn sha256(text: &str) -> String {
     hex::encode(ring::digest::digest(&SHA256, text.as_bytes()))
 }
 
-/// Writes the file, reads all of it back, and only then gives it its name.
+/// Writes the backup into `file`, and reads all of it back.
 pub fn write(
-    path: &Path,
+    mut file: &File,
     snapshot: &NamedTempFile,
     keyring: &Keyring,
-    settings: Settings,
+    about: About,
     recipients: &[Recipient],
 ) -> Result<()> {
     let keys = keyring.to_json();
-    let manifest =
-        Manifest { format: FORMAT, created: crate::now(), settings, keyring_sha256: sha256(&keys) };
+    let manifest = Manifest { format: FORMAT, created: crate::now(), about, keyring_sha256: sha256(&keys) };
     let manifest = serde_json::to_string_pretty(&manifest)?;
     let pack = |sink: &mut dyn Write| {
         let mut archive = tar::Builder::new(sink);
@@ -106,7 +122,6 @@ pub fn write(
         }
         archive.finish()
     };
-    let mut file = NamedTempFile::new_in(std::path::absolute(path)?.parent().context("it is no file")?)?;
     // A key that exists only for the check below, since the recipients' own are not at hand.
     let (classic, post_quantum) = (age::x25519::Identity::generate(), age::pq::Identity::generate());
     if recipients.is_empty() {
@@ -124,10 +139,10 @@ pub fn write(
         pack(&mut sink)?;
         sink.finish()?;
     }
-    file.as_file().sync_all()?;
-    open(file.reopen()?, &[&classic, &post_quantum]).context("it does not read back")?;
-    file.persist(path)?;
-    Ok(())
+    file.sync_all()?;
+    file.rewind()?;
+    open(file.try_clone()?, &[&classic, &post_quantum]).context("it does not read back")?;
+    Ok(file.rewind()?)
 }
 
 pub fn read(path: &Path, identity_file: Option<&Path>) -> Result<Backup> {
@@ -220,10 +235,10 @@ mod tests {
         let (path, key, identity) =
             (folder.path().join("b"), folder.path().join("key"), age::x25519::Identity::generate());
         write(
-            &path,
+            &File::create_new(&path).unwrap(),
             &snapshot(),
             &keyring,
-            Settings::new(),
+            About::default(),
             &[identity.to_public().to_string().parse().unwrap()],
         )
         .unwrap();
@@ -237,7 +252,14 @@ mod tests {
     fn damage_anywhere_is_found() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("b");
-        write(&path, &snapshot(), &Keyring::generate(0).unwrap(), Settings::new(), &[]).unwrap();
+        write(
+            &File::create_new(&path).unwrap(),
+            &snapshot(),
+            &Keyring::generate(0).unwrap(),
+            About::default(),
+            &[],
+        )
+        .unwrap();
         let whole = std::fs::read(&path).unwrap();
         for (at, expected) in [(2000, "its keys are damaged"), (50_000, "its etcd snapshot is damaged")] {
             let mut damaged = whole.clone();

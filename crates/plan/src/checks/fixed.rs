@@ -16,29 +16,29 @@ pub fn check_settings(cluster: &Cluster, running: &Settings, problems: &mut Prob
     }
 }
 
-pub fn check(cluster: &Cluster, problems: &mut Problems) {
-    if !cluster.is_founded {
-        return;
-    }
+pub fn check_recorded_settings(cluster: &Cluster, problems: &mut Problems) {
     let mut recorded: Settings =
         cluster.records.values().flat_map(|record| record.settings.clone()).collect();
     super::data_folders::forget_outdated(cluster, &mut recorded);
     check_settings(cluster, &recorded, problems);
+}
+
+pub fn check(cluster: &Cluster, problems: &mut Problems) {
+    if !cluster.is_founded {
+        return;
+    }
+    check_recorded_settings(cluster, problems);
     for host in &cluster.spec.hosts {
         let (name, Some(record)) = (&host.name, cluster.records.get(&host.name)) else { continue };
-        if record.address != host.address {
-            let message = format!(
-                "{name} has the address {} in the running cluster, not {}",
-                record.address, host.address
-            );
-            problems.push(Problem::new(message).hint(format!("to move it, use `keelson replace {name}`")));
-        }
         let is_lost = |role: &&Role| !host.has(**role) && (**role != Role::Worker || !host.is_node());
         if let Some(role) = record.roles.iter().find(is_lost) {
-            let hint = format!(
-                "put the role back, run `keelson remove {name}`, then list the host with its new roles"
-            );
-            problems.push(Problem::new(format!("{name} would lose its role {role}")).hint(hint));
+            problems.push(lost_role(name, *role));
         }
     }
+}
+
+pub fn lost_role(name: &str, role: Role) -> Problem {
+    Problem::new(format!("{name} would lose its role {role}")).hint(format!(
+        "put the role back, run `keelson remove {name}`, then list the host with its new roles"
+    ))
 }

@@ -1,0 +1,87 @@
+//! Faults of the cluster as a whole.
+
+use std::collections::BTreeSet;
+
+use keelson_execute::Vitals;
+use keelson_plan::{CONTROLLER_MANAGER, Observed, SCHEDULER, marks, objects, paths};
+use keelson_problem::Problem;
+
+use super::hosts::APPLY;
+use crate::Session;
+
+pub const RAISE_QUOTA: &str =
+    "raise `etcd.extraArgs.quota-backend-bytes` to twice the size, and `keelson apply`";
+/// What a leader may be late by, beyond its lease and the hosts' clocks.
+const GRACE_SECONDS: f64 = 10.0;
+
+pub(crate) fn etcd_alarm(alarm: &str) -> Problem {
+    let hint = match alarm {
+        "NOSPACE" => RAISE_QUOTA,
+        _ => "`keelson backup` first; `journalctl -u etcd` then names the member to `keelson replace`",
+    };
+    Problem::new(format!("etcd has raised the alarm {alarm}, and takes no writes")).hint(hint)
+}
+
+/// The lease that the running `unit` competes for.
+pub fn lease(observed: &Observed, unit: &str) -> Option<String> {
+    keelson_plan::lease(unit, observed.hosts.values().find_map(|facts| facts.text(&paths::unit(unit)))?)
+}
+
+pub fn faults(session: &Session, vitals: &Vitals) -> Vec<Problem> {
+    let observed = &session.observed;
+    let mut faults = Vec::new();
+    let mut fault = |message: String, hint: &str| faults.push(Problem::new(message).hint(hint));
+    if observed.members.is_none() {
+        let hint = "bring the members back and `keelson apply`; if most are gone for good, `keelson restore` a backup";
+        fault("etcd has no quorum".into(), hint);
+    }
+    if observed.api.is_none() {
+        fault(observed.api_failure.clone().unwrap_or("no API server is ready".into()), APPLY);
+    }
+    if let Some(phase) = session.keyring.rotation {
+        fault(format!("a rotation stopped in its phase to {phase}"), "run its `keelson certs` command again");
+    }
+    if marks::is_unchecked(observed) {
+        fault("a run is under way, or did not pass its closing check".into(), APPLY);
+    }
+    for unit in [CONTROLLER_MANAGER, SCHEDULER].into_iter().filter(|unit| is_leaderless(observed, unit)) {
+        let name = unit.trim_end_matches(".service");
+        fault(format!("no {name} leads"), &format!("see `journalctl -u {name}` on a control plane"));
+    }
+    for (path, workload) in &vitals.workloads {
+        let name = objects::short_name(path);
+        match workload.as_ref().map(|workload| objects::rollout_lag(workload, 0)) {
+            None => fault(format!("{name} is gone"), APPLY),
+            Some(Some(lag)) => {
+                fault(format!("{name}: {lag}"), "see `kubectl get pods --all-namespaces -o wide`")
+            }
+            Some(None) => {}
+        }
+    }
+    for finding in &vitals.network {
+        fault(
+            finding.message.clone(),
+            &format!("likely cause: {}; `keelson check` tests all paths", finding.likely_cause),
+        );
+    }
+    if let Some(cause) = &vitals.network_failure {
+        fault(format!("the pod network could not be tested: {cause}"), "run `keelson check`");
+    }
+    let alarms: BTreeSet<_> =
+        observed.hosts.values().flat_map(|facts| &facts.etcd).flat_map(|etcd| &etcd.alarms).collect();
+    faults.splice(0..0, alarms.into_iter().map(|alarm| etcd_alarm(alarm)));
+    faults
+}
+
+fn is_leaderless(observed: &Observed, unit: &str) -> bool {
+    let Some((api, name)) = observed.api.as_ref().zip(lease(observed, unit)) else { return false };
+    let Some(lease) = api.objects.get(&objects::lease(&name)).map(|lease| &lease["spec"]) else {
+        return true;
+    };
+    // It was renewed by its holder's clock.
+    let holder = lease["holderIdentity"].as_str().unwrap_or_default();
+    let host = observed.hosts.values().find(|facts| holder.starts_with(&format!("{}_", facts.hostname)));
+    let age = (observed.now + host.map_or(0, |facts| facts.clock_skew)) as f64
+        - objects::seconds(&lease["renewTime"]);
+    age > lease["leaseDurationSeconds"].as_f64().unwrap_or(0.0) + GRACE_SECONDS
+}
