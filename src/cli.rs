@@ -28,6 +28,8 @@ pub enum Cli {
     Status(status::Args),
     /// Print an administrator's kubeconfig
     Kubeconfig(kubeconfig::Args),
+    /// Print the cluster.yaml of a running cluster of kubeadm or Kubespray
+    Import(import::Args),
     /// Take over a running cluster of kubeadm or Kubespray, with no workload restarted
     Adopt(adopt::Args),
     /// Take hosts out of the cluster and wipe them
@@ -69,6 +71,7 @@ impl Cli {
             Self::Apply(args) => block_on(apply::run(args)),
             Self::Status(args) => block_on(status::run(args)),
             Self::Kubeconfig(args) => block_on(kubeconfig::run(args)),
+            Self::Import(args) => block_on(import::run(args)),
             Self::Adopt(args) => block_on(adopt::run(args)),
             Self::Remove(args) => block_on(remove::remove(args)),
             Self::Replace(args) => block_on(remove::replace(args)),

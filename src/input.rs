@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
 use keelson_kubespray::{Mapped, Password, Sources};
+use keelson_plan::adopt::Overrides;
 use keelson_problem::{Place, Problem};
 use keelson_reclass::Model;
 use keelson_spec::{Draft, Host, Name, Role, Spec, Ssh};
@@ -24,7 +25,7 @@ pub struct Input {
         value_name = "PATH"
     )]
     pub inventory: Vec<PathBuf>,
-    /// Override a field of the spec, with the value read as YAML
+    /// Override a field of the spec, with the value read as YAML, or each field in @FILE
     #[arg(long, value_name = "FIELD=VALUE")]
     pub set: Vec<String>,
     /// Set Ansible variables, as name=value, as YAML or JSON, or from @FILE
@@ -114,7 +115,7 @@ impl Input {
             Format::Spec(draft) => self.overridden(draft, true)?,
             Format::Kubespray(sources) => self.map(&sources, HashMap::new())?.draft,
             Format::Reclass(model) => {
-                let assignments = self.assignments();
+                let assignments = self.assignments()?;
                 let overridden: Vec<_> =
                     assignments.iter().filter_map(|each| Some(each.split_once('=')?.0.to_owned())).collect();
                 let cluster = self.cluster.as_deref().filter(|name| !name.is_empty());
@@ -135,7 +136,11 @@ impl Input {
 
     /// The spec, for commands that may ask the hosts for facts that the inventory refers to.
     pub async fn connected_spec(&self) -> Result<Spec> {
-        let Some(sources) = self.kubespray()? else { return self.spec() };
+        self.build(&self.connected_draft().await?)
+    }
+
+    pub async fn connected_draft(&self) -> Result<Draft> {
+        let Some(sources) = self.kubespray()? else { return self.draft() };
         let Mapped { draft, host_names, lacking_facts, is_incomplete, .. } =
             self.map(&sources, HashMap::new())?;
         let is_hopeless = || !draft.problems.is_empty() || (!is_incomplete && draft.build().is_err());
@@ -145,11 +150,11 @@ impl Input {
         let Some(targets) =
             targets.collect::<Option<Vec<_>>>().filter(|targets| !targets.is_empty() && !is_hopeless())
         else {
-            return self.build(&draft);
+            return Ok(draft);
         };
         let reports = keelson_execute::template_facts(targets).await?;
         let facts = reports.into_iter().map(|(host, lines)| (host, keelson_kubespray::ansible_facts(&lines)));
-        self.build(&self.map(&sources, facts.collect())?.draft)
+        Ok(self.map(&sources, facts.collect())?.draft)
     }
 
     /// The hosts that an Ansible pattern picks, by the inventory's own groups or else by roles.
@@ -187,7 +192,7 @@ impl Input {
 
     fn map(&self, sources: &Sources, facts: HashMap<String, Value>) -> Result<Mapped> {
         let mut overrides = Draft::default();
-        self.assignments().iter().for_each(|assignment| overrides.assign(assignment));
+        self.assignments()?.iter().for_each(|assignment| overrides.assign(assignment));
         let options =
             keelson_kubespray::DraftOptions { ignore: &self.ignored(), overrides: &overrides.value, facts };
         let mut mapped = sources.draft(options)?;
@@ -197,7 +202,7 @@ impl Input {
     }
 
     /// In Ansible an inventory's connection variables win over the flags, so there `flags_win` is false.
-    fn overridden(&self, mut draft: Draft, flags_win: bool) -> Result<Draft> {
+    pub fn overridden(&self, mut draft: Draft, flags_win: bool) -> Result<Draft> {
         static PASSWORDS: [OnceLock<String>; 2] = [OnceLock::new(), OnceLock::new()];
         let key = self.private_key.as_ref().map(std::path::absolute).transpose()?;
         for (field, flag, value) in [
@@ -219,12 +224,34 @@ impl Input {
             }
         }
         crate::secrets::remember(&draft);
-        self.assignments().iter().for_each(|assignment| draft.assign(assignment));
+        self.assignments()?.iter().for_each(|assignment| draft.assign(assignment));
         Ok(draft)
     }
 
-    fn assignments(&self) -> Vec<String> {
-        [remembered("KEELSON_SET"), self.set.clone()].concat()
+    /// This input with the overrides, over which its own `--set` still wins.
+    pub fn with(&self, overrides: &Overrides) -> Self {
+        Self { set: [overrides.assignments(), self.set.clone()].concat(), ..self.clone() }
+    }
+
+    fn assignments(&self) -> Result<Vec<String>> {
+        let mut all = Vec::new();
+        for assignment in [remembered("KEELSON_SET"), self.set.clone()].concat() {
+            let Some(path) = assignment.strip_prefix('@') else {
+                all.push(assignment);
+                continue;
+            };
+            match keelson_yaml::load_strict(&keelson_yaml::read_text(path.as_ref())?, path)?.to_json() {
+                Value::Object(fields) => {
+                    all.extend(fields.iter().map(|(field, value)| format!("{field}={value}")))
+                }
+                _ => bail!(
+                    Problem::new("the file must give each field its value")
+                        .at(Place::whole(path))
+                        .hint("write lines such as `etcd.version: 3.5.16`")
+                ),
+            }
+        }
+        Ok(all)
     }
 
     fn ignored(&self) -> Vec<String> {

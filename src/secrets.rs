@@ -33,7 +33,17 @@ pub fn hide_in(value: &impl serde::Serialize) -> serde_json::Result<serde_json::
         match value {
             serde_json::Value::String(text) => *text = hide(&text),
             serde_json::Value::Array(items) => items.iter_mut().for_each(visit),
-            serde_json::Value::Object(map) => map.values_mut().for_each(visit),
+            serde_json::Value::Object(map) => {
+                for (key, inner) in map {
+                    visit(inner);
+                    // A short value is known only by its key.
+                    let text = inner.as_str().map(Into::into).or(inner.as_number().map(ToString::to_string));
+                    if text.is_some_and(|text| CONCEALER.read().expect("no holder panics").is_in(key, &text))
+                    {
+                        *inner = HIDDEN.into();
+                    }
+                }
+            }
             _ => {}
         }
     }

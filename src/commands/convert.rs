@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use keelson_problem::Problem;
-use keelson_spec::{Concealer, FROM_ENVIRONMENT, HIDDEN, Origin, Spec};
+use keelson_spec::{Concealer, Draft, FROM_ENVIRONMENT, HIDDEN, Origin, Spec};
 use serde_json::{Value, json};
 
 use crate::input::Input;
@@ -28,8 +28,11 @@ const ALWAYS_STATED: &[&str] = &[
 ];
 
 pub fn run(args: Args) -> Result<()> {
-    let draft = args.input.draft()?;
-    let mut spec = serde_json::to_value(args.input.build(&draft)?)?;
+    print(&args.input, &args.input.draft()?, args.show_vaulted)
+}
+
+pub fn print(input: &Input, draft: &Draft, show_vaulted: bool) -> Result<()> {
+    let mut spec = serde_json::to_value(input.build(draft)?)?;
     draft.remarks.iter().for_each(output::note);
     let mut defaults = serde_json::to_value(Spec::default())?;
     defaults["hosts"] = json!([{
@@ -40,9 +43,9 @@ pub fn run(args: Args) -> Result<()> {
         defaults["addons"][name] = json!(keelson_spec::Addon::default());
     }
     tidy(&mut spec, &defaults, "");
-    if !args.show_vaulted {
+    if !show_vaulted {
         let mut vaulted = Concealer::default();
-        vaulted.add(&draft, Origin::EncryptedFile);
+        vaulted.add(draft, Origin::EncryptedFile);
         withhold(&mut spec, "", "", &vaulted);
         let text = keelson_yaml::to_string(&spec)?;
         if vaulted.hide(text.clone()) != text {

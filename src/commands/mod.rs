@@ -8,6 +8,7 @@ pub mod certs;
 pub mod check;
 pub mod convert;
 pub mod explain;
+pub mod import;
 pub mod inventory;
 pub mod kubeconfig;
 pub mod lab;

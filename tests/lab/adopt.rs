@@ -5,6 +5,8 @@ mod plugins;
 
 use foreign::{FIXTURES, Foreign};
 
+use crate::workload::stage;
+
 /// The one flag that the kubeadm cluster has beyond kubeadm's own.
 const KEEP_FLAG: [&str; 2] = ["--set", "kubernetes.apiServer.extraArgs.event-ttl=2h"];
 /// kube-proxy starts last, so its failure leaves the most to undo.
@@ -25,21 +27,16 @@ fn one_kubeadm_host_is_adopted_once_nothing_would_be_lost() {
 
     cluster.adopt(&[&["--yes"], &KEEP_FLAG, &BREAK_PROXY]).exits(1).says("The host was put back as it was");
     assert_eq!(cluster.files("cp1"), files);
-    cluster
-        .adopt(&[&["--yes", "--backup", "backup.tar"], &KEEP_FLAG])
-        .exits(0)
-        .says("still stored unencrypted");
+    let imported = ["-i", &cluster.import()];
+    let adopt = [&["adopt", "--yes", "--backup", "backup.tar"], &imported[..]].concat();
+    cluster.plain_keelson(&adopt).exits(0).says("still stored unencrypted");
     cluster.lab.exec(&["tar", "tf", &cluster.path("backup.tar")]).exits(0).says("etcd.db");
-    cluster.check_adopted(&KEEP_FLAG);
+    cluster.check_adopted(&imported);
 
     // This release's kubelet would not report a restart that leaves its status as it was.
     let quiet_change =
         ["--set=kubelet.config.containerLogMaxFiles=6", "--set=rollout.healthTimeoutSeconds=25"];
-    cluster
-        .lab
-        .change(&[&["apply"], &KEEP_FLAG[..], &quiet_change].concat())
-        .exits(0)
-        .says("restart kubelet");
+    cluster.lab.change(&[&["apply"], &imported[..], &quiet_change].concat()).exits(0).says("restart kubelet");
 }
 
 #[test]
@@ -69,12 +66,41 @@ fn three_kubeadm_hosts_are_adopted_after_a_killed_run_and_then_upgraded() {
 
 #[test]
 #[ignore = "long: takes several minutes on two cores"]
-fn a_cluster_in_kubesprays_layout_is_adopted_from_its_inventory_and_then_upgraded() {
+fn a_cluster_in_kubesprays_layout_is_imported_and_adopted_with_dns_throughout() {
     let hosts = ["node1=10.77.0.11=cew", "node2=10.77.0.12=cw", "node3=10.77.0.13=ew", "store=10.77.0.14=e"];
     let inventory = format!("{FIXTURES}/kubespray/inventory.ini");
     let Some(mut cluster) = Foreign::build("kubespray", &["-i", &inventory], &hosts) else { return };
-    cluster.adopt(&[&["--yes"]]).exits(0).says("etcd1").says("secretbox");
+    cluster.kubectl(&["apply", "-f", &format!("{FIXTURES}/resolver.yaml")]).exits(0);
+    cluster.kubectl(&["rollout", "status", "daemonset/resolver", "--timeout=90s"]).exits(0);
+
+    cluster.adopt(&[&["--dry-run"]]).exits(2).says("registryPullQPS");
+    let overrides = cluster.path("overrides.yaml");
+    cluster.adopt(&[&["--dry-run", "--write-overrides", &overrides]]).exits(0);
+    stage(&std::fs::read_to_string(&overrides).unwrap());
+    cluster
+        .adopt(&[&["--dry-run", "--set", &format!("@{overrides}")]])
+        .exits(0)
+        .says("delete daemonsets/nodelocaldns");
+
+    let imported = cluster.import();
+    stage(
+        &cluster
+            .plain_keelson(&["adopt", "--yes", "-i", &imported])
+            .exits(0)
+            .says("etcd1")
+            .says("secretbox")
+            .stderr,
+    );
     cluster.lab.ssh("node1", "systemctl is-enabled k8s-certs-renew.timer").says("disabled");
-    cluster.check_adopted(&[]);
-    cluster.upgrade(&[]);
+    cluster
+        .lab
+        .ssh("node3", "timeout 30 sh -c 'while ip link show nodelocaldns; do sleep 1; done; sleep 2'")
+        .exits(0);
+    let lookups = cluster.kubectl(&["logs", "-l", "name=resolver", "--tail=-1", "--prefix"]).ok();
+    let failed = Vec::from_iter(lookups.lines().filter(|line| !line.ends_with("answered")));
+    stage(&format!("{} lookups", lookups.lines().count()));
+    assert!(lookups.lines().count() > 100 && failed.is_empty(), "{failed:#?}");
+    cluster.kubectl(&["delete", "daemonset", "resolver"]).exits(0);
+    cluster.check_adopted(&["-i", &imported]);
+    cluster.upgrade(&["-i", &imported]);
 }

@@ -23,7 +23,7 @@ mod vitals;
 
 pub use api::Api;
 pub use deliver::choose_delegate;
-pub use observe::{Observer, template_facts};
+pub use observe::{Observer, ask_hosts, template_facts};
 pub use observe_cluster::Look;
 pub use run::Run;
 pub use schedule::{Event, Outcome, Stop, schedule};

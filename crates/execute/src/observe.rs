@@ -158,7 +158,15 @@ impl Observer {
 pub async fn template_facts(
     hosts: Vec<(String, Ssh)>,
 ) -> Result<BTreeMap<String, Vec<(String, String)>>, Refusal> {
-    let (logins, script) = (Logins::new(), script!("template-facts", [""; 0]));
+    ask_hosts(hosts, script!("template-facts", [""; 0])).await
+}
+
+/// Runs the script on hosts that no spec describes yet, and splits each line at its first space.
+pub async fn ask_hosts(
+    hosts: Vec<(String, Ssh)>,
+    script: keelson_plan::Script,
+) -> Result<BTreeMap<String, Vec<(String, String)>>, Refusal> {
+    let logins = Logins::new();
     let ask = |(name, ssh): (String, Ssh)| async {
         let (_connection, session, first) = match logins.open(&name, ssh, name.clone(), &script, &[]).await {
             Ok(opened) => opened,

@@ -23,6 +23,8 @@ pub struct Group {
     pub objects: Vec<Value>,
     /// Paths of other installers' objects that these replace.
     pub replaces: Vec<&'static str>,
+    /// The same, for those that must serve on until this group is rolled out.
+    pub retires: Vec<&'static str>,
     /// Whether what was applied earlier stays as it is.
     pub is_held: bool,
     /// Whether the run waits for its workloads.
@@ -37,6 +39,7 @@ impl Group {
             name: name.into(),
             objects,
             replaces: Vec::new(),
+            retires: Vec::new(),
             is_held: false,
             is_awaited: true,
             follows_others: false,

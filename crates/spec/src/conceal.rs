@@ -49,7 +49,7 @@ static VOCABULARY: LazyLock<[HashSet<String>; 2]> = LazyLock::new(|| {
         let inner = schema.as_object().into_iter().flat_map(|map| map.values());
         inner.chain(schema.as_array().into_iter().flatten()).for_each(|inner| choices(inner, found));
     }
-    let (schema, mut fixed) = (crate::schema(), HashSet::from(["true".into(), "false".into()]));
+    let (schema, mut fixed) = (crate::schema(), HashSet::from(["true", "false", "linux"].map(Into::into)));
     choices(&schema, &mut fixed);
     let all = format!("{schema} {} admin secret", crate::programs::UPSTREAM_NAMES).to_lowercase();
     [words(&all).map(Into::into).collect(), fixed]
@@ -116,13 +116,22 @@ impl Concealer {
     }
 
     fn add_field(&mut self, path: &str, key: &str, text: &str, origin: Origin) {
+        // An encrypted file's names of labels, taints and gates are no secrets.
+        let hides_names = origin == Origin::Protected;
+        if key.is_empty() && path.ends_with(text) && !hides_names {
+            return;
+        }
         self.add_value(key, text, origin);
         // These are taken apart on their way to the Node.
         if key == "node-labels" {
             pairs(text).for_each(|(key, value)| self.add_value(key, value, origin));
         } else if path.contains("taints") {
             for (key, value) in pairs(text) {
-                self.add_value("key", key.split(':').next().unwrap_or_default(), origin);
+                self.add_value(
+                    "key",
+                    key.split(':').next().filter(|_| hides_names).unwrap_or_default(),
+                    origin,
+                );
                 self.add_value("value", value.split(':').next().unwrap_or_default(), origin);
             }
         }

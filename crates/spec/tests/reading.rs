@@ -80,7 +80,7 @@ fn ranges_are_checked_against_each_other_and_the_hosts() {
             "the pod range 10.233.0.0/16 overlaps the service range 10.233.0.0/18",
         ),
         ("network.podCidrs=[10.1.2.3/16]", "has host bits set; write 10.1.0.0/16"),
-        ("network.podCidrs=[10.1.2.0/24]", "too small for 2 nodes with a /24 each"),
+        ("network={plugin: routed, podCidrs: [10.1.2.0/24]}", "too small for 2 nodes with a /24 each"),
         (
             "network={podCidrs: ['fd00::/108'], serviceCidrs: ['fd00::/112']}",
             "fd00::/108 overlaps the service range",

@@ -8,6 +8,7 @@ mod compare;
 mod console;
 mod fleet;
 mod passes;
+pub mod reconcile;
 pub mod restore;
 pub mod rotate;
 mod session;

@@ -58,6 +58,17 @@ pub(crate) fn is_control_host(host: &Host) -> bool {
     host.has(Role::ControlPlane) || host.has(Role::Etcd)
 }
 
+/// The objects of the API that planning compares.
+pub(crate) fn paths_to_read(cluster: &Cluster) -> Result<Vec<String>> {
+    let mut paths = Vec::new();
+    for group in cluster.groups()? {
+        paths.extend(group.objects.iter().map(objects::path));
+        paths.extend(group.replaces.iter().chain(&group.retires).map(ToString::to_string));
+    }
+    paths.extend(keelson_plan::watched_paths(cluster));
+    Ok(paths)
+}
+
 impl Session {
     pub async fn open(
         spec: Spec,
@@ -144,11 +155,7 @@ impl Session {
         if goal.converges() || matches!(goal, Goal::Restore(_)) {
             self.supplies.fetch_manifests(&self.spec).await?;
             let cluster = Cluster::new(self.inputs(goal))?;
-            for group in cluster.groups()? {
-                paths.extend(group.objects.iter().map(objects::path));
-                paths.extend(group.replaces.iter().map(ToString::to_string));
-            }
-            paths.extend(keelson_plan::watched_paths(&cluster));
+            paths.extend(paths_to_read(&cluster)?);
             let needs =
                 delivery::kinds(&cluster).iter().map(|hosts| delivery::needs(&cluster, hosts[0])).collect();
             self.supplies.pin(needs).await?;

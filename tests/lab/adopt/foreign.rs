@@ -68,7 +68,8 @@ impl Foreign {
         let (containers, token) = Default::default();
         let mut cluster = Self { lab, hosts: names, servers, writer: None, containers, token };
 
-        let (artifacts, folder) = (cluster.lab.artifacts().display().to_string(), cluster.path(""));
+        let artifacts = cluster.labs_spec()["artifacts"]["folder"].as_str().unwrap().to_owned();
+        let folder = cluster.path("");
         let script = [
             &format!("{FIXTURES}/build.sh"),
             layout,
@@ -95,6 +96,35 @@ impl Foreign {
 
     pub fn path(&self, file: &str) -> String {
         self.lab.scratch.path().join(file).display().to_string()
+    }
+
+    fn labs_spec(&self) -> serde_json::Value {
+        keelson_yaml::load(&self.lab.keelson(&["convert"]).ok(), "convert").unwrap().to_json()
+    }
+
+    /// Keelson with none of the lab's settings.
+    pub fn plain_keelson(&self, arguments: &[&str]) -> Run {
+        let mut command = self.lab.inside("env");
+        command.args(["-u", "KEELSON_SET", "-u", "KEELSON_INVENTORY", "keelson"]);
+        Run::of(command.current_dir(self.path("")).args(arguments))
+    }
+
+    /// An imported file needs none of the lab's settings.
+    fn keelson(&self, arguments: &[&str]) -> Run {
+        if arguments.contains(&"-i") { self.plain_keelson(arguments) } else { self.lab.keelson(arguments) }
+    }
+
+    /// Imports the cluster, told only how to log in and where the downloads are. Returns the file's path.
+    pub fn import(&self) -> String {
+        let spec = self.labs_spec();
+        // The lab's build of the CNI plugins does not tell its version.
+        let fields = ["ssh", "artifacts.folder", "network.cniPluginsVersion"];
+        let settings =
+            fields.map(|field| format!("--set={field}={}", field.split('.').fold(&spec, |at, key| &at[key])));
+        let words = ["import", &self.servers[0]].into_iter().chain(settings.iter().map(String::as_str));
+        let imported = self.plain_keelson(&Vec::from_iter(words)).ok();
+        stage(&imported);
+        self.lab.write("imported.yaml", &imported)
     }
 
     /// With the kubeconfig that kubeadm wrote.
@@ -165,17 +195,16 @@ impl Foreign {
             "--token",
             &self.token,
         ];
-        self.lab
-            .kubectl(&[&login[..], &["auth", "whoami"]].concat())
+        self.kubectl(&[&login[..], &["auth", "whoami"]].concat())
             .exits(0)
             .says("system:serviceaccount:default:default");
-        self.lab.keelson(&[&["plan", "--check"], settings].concat()).exits(0);
+        self.keelson(&[&["plan", "--check"], settings].concat()).exits(0);
         let lookup =
             ["exec", "daemonset/web", "--", "nslookup", "-type=a", "kubernetes.default.svc.cluster.local"];
         assert!(eventually("DNS", 30, || self.kubectl(&lookup)).contains("10.233.0.1"));
         wait_until("the old pods to go", 30, || {
             let pods = self.kubectl(&["get", "pods", "-n", "kube-system", "-o", "name"]).ok();
-            if pods.lines().all(|pod| pod.contains("coredns") || pod.contains("calico")) {
+            if pods.lines().all(|pod| ["coredns", "calico", "node-dns"].iter().any(|own| pod.contains(own))) {
                 Ok(())
             } else {
                 Err(pods)
@@ -189,8 +218,7 @@ impl Foreign {
     }
 
     pub fn upgrade(&self, settings: &[&str]) {
-        self.lab
-            .keelson(&[&["apply", "--yes", "--set", "kubernetes.version=1.34.3"], settings].concat())
+        self.keelson(&[&["apply", "--yes", "--set", "kubernetes.version=1.34.3"], settings].concat())
             .exits(0);
         let versions =
             self.kubectl(&["get", "nodes", "-o", "jsonpath={.items[*].status.nodeInfo.kubeletVersion}"]).ok();

@@ -10,7 +10,7 @@ pub mod dns;
 pub mod etcd;
 mod kubelet;
 mod liveness;
-mod node_dns;
+pub mod node_dns;
 mod proxy;
 mod registries;
 pub mod renewal;

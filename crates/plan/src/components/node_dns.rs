@@ -8,7 +8,7 @@ use crate::objects::{Group, object};
 use crate::unit::{CommandLine, Unit};
 use crate::{Cluster, Service, Tier, Wanted};
 
-const NAME: &str = "node-dns";
+pub const NAME: &str = "node-dns";
 
 pub fn add(spec: &Spec, wanted: &mut Wanted) {
     let local = &spec.dns.node_local;
@@ -70,6 +70,9 @@ pub fn group(cluster: &Cluster) -> Option<Group> {
     let mut container = dns::container(cluster);
     container["livenessProbe"]["httpGet"] = health.clone();
     container["readinessProbe"]["httpGet"] = health;
+    if shares_port_with_root(cluster) {
+        container["securityContext"]["runAsUser"] = 0.into();
+    }
     let pod = json!({
         "priorityClassName": "system-node-critical",
         "automountServiceAccountToken": false,
@@ -84,8 +87,27 @@ pub fn group(cluster: &Cluster) -> Option<Group> {
         object("v1", "ConfigMap", NAME, NAMESPACE, json!({"data": {"Corefile": corefile(cluster)}})),
         object("apps/v1", "DaemonSet", NAME, NAMESPACE, body),
     ];
-    Some(Group { replaces: vec![KUBESPRAYS], ..Group::new(NAME, objects) })
+    // Kubespray's takes the address away as it stops, so every node must hold its own by then.
+    let is_on_every_node = cluster.spec.nodes().all(|host| cluster.may_write(host));
+    Some(Group {
+        retires: if is_on_every_node { KUBESPRAYS.into() } else { Vec::new() },
+        ..Group::new(NAME, objects)
+    })
 }
 
-/// Kubespray's cache, which holds the same address and port.
-const KUBESPRAYS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/nodelocaldns";
+/// Kubespray's caches, which hold the same address and port.
+pub const KUBESPRAYS: [&str; 2] = [
+    "/apis/apps/v1/namespaces/kube-system/daemonsets/nodelocaldns",
+    "/apis/apps/v1/namespaces/kube-system/daemonsets/nodelocaldns-second",
+];
+
+/// Two processes share a port only if one user runs both, and Kubespray's cache runs as root.
+/// A change of user afterwards would leave each node without DNS for a moment, so it stays.
+fn shares_port_with_root(cluster: &Cluster) -> bool {
+    let live = |path: &str| cluster.api()?.objects.get(path);
+    let own = live(&format!("/apis/apps/v1/namespaces/kube-system/daemonsets/{NAME}"));
+    let is_root = |set: &serde_json::Value| {
+        set["spec"]["template"]["spec"]["containers"][0]["securityContext"]["runAsUser"] == 0
+    };
+    live(KUBESPRAYS[0]).is_some() || own.is_some_and(is_root)
+}

@@ -1,7 +1,7 @@
 //! A timer by which the hosts that hold an authority's key renew their own certificates.
 //! Kubelets ask the API for theirs.
 
-use keelson_spec::{Host, Role, Spec};
+use keelson_spec::{Host, Role};
 
 use super::{API_SERVER, ETCD};
 use crate::cluster::authority_path;
@@ -9,10 +9,6 @@ use crate::unit::{CommandLine, Unit};
 use crate::{Cluster, Content, Facts, File, Service, Tier, Wanted};
 
 const ABOUT: &str = "Renewal of Kubernetes certificates";
-
-pub fn runs_on(_: &Spec, host: &Host) -> bool {
-    host.has(Role::ControlPlane) || host.has(Role::Etcd)
-}
 
 /// An upgrade restarts the programs that hold these certificates anyway, so it gives them new ones.
 pub fn is_due_with_upgrade(cluster: &Cluster, facts: &Facts, path: &str) -> bool {
@@ -26,7 +22,7 @@ pub fn is_due_with_upgrade(cluster: &Cluster, facts: &Facts, path: &str) -> bool
 
 /// Covers every certificate that is in `wanted` so far.
 pub fn add(cluster: &Cluster, host: &Host, wanted: &mut Wanted) {
-    if !runs_on(cluster.spec, host) {
+    if !host.has(Role::ControlPlane) && !host.has(Role::Etcd) {
         return;
     }
     let script = File::script("renew", include_str!("../scripts/renew.sh"));

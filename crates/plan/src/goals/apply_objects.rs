@@ -15,6 +15,8 @@ struct Pending {
     follows_others: bool,
     /// Each workload's path, and whether it is rolled out now.
     workloads: Vec<(String, bool)>,
+    /// What is deleted once those are rolled out.
+    retired: Vec<String>,
 }
 
 /// How the API differs from what it should hold.
@@ -81,11 +83,17 @@ impl Objects {
                 .workloads
                 .into_iter()
                 .filter(|(_, is_done)| !is_done || applied.or(nodes_added).is_some());
-            let waits = lagging.filter(|_| crate::network::is_installed(cluster.spec)).map(|(path, _)| {
+            let is_awaited = crate::network::is_installed(cluster.spec) || !group.retired.is_empty();
+            let waits = lagging.filter(|_| is_awaited).map(|(path, _)| {
                 let step = await_workload(cluster, path);
                 builder.plan.add(step.needing(applied).needing(nodes_added).needing(previous))
             });
             let waits: Vec<_> = waits.collect();
+            for path in group.retired {
+                let title = format!("delete {}", objects::short_name(&path));
+                let step = Step::new(title, super::adopt::delete(path)).needing(waits.iter().copied());
+                applies.push(builder.plan.add(step.needing(applied).needing(previous)));
+            }
             if late.is_some() {
                 previous = builder.plan.join(waits.iter().copied().chain(late));
             }
@@ -126,6 +134,8 @@ fn compare(api: &ApiState, group: Group, applied: &[&str], prune: Vec<String>) -
         group.name == CORE || (!restarts_pods && edits.iter().any(|edit| edit.kind == EditKind::Create));
     edits.extend(prune.iter().map(|path| Edit::new(EditKind::Delete, objects::short_name(path))));
     let ends_pods = restarts_pods || prune.iter().any(|path| path.starts_with("/apis/apps/"));
+    let retired = group.retires.iter().filter(|path| api.objects.contains_key(**path));
+    let retired = retired.map(ToString::to_string).collect();
     let step = (!edits.is_empty() || paths != applied).then(|| {
         let title = format!("{} {}", if paths.is_empty() { "remove" } else { "apply" }, group.name);
         Step {
@@ -139,5 +149,6 @@ fn compare(api: &ApiState, group: Group, applied: &[&str], prune: Vec<String>) -
         is_early: is_early && !group.follows_others,
         follows_others: group.follows_others,
         workloads,
+        retired,
     }
 }

@@ -75,6 +75,12 @@ pub fn check(cluster: &Cluster, host: &Host, foreign: &Foreign, findings: &mut F
         let message =
             format!("the bridge hands out {ranges}, which is no node's share of the inventory's pod ranges");
         findings.refuse(name, message, "make `network.podCidrs` and `network.nodePrefix` agree");
+        for range in &bridge.ranges {
+            findings.offer(
+                if range.is_ipv4() { "network.nodePrefix" } else { "network.nodePrefix6" },
+                range.prefix_len(),
+            );
+        }
     }
     let own =
         cluster.facts(host).and_then(|facts| facts.interface_of(host.address)).map(|interface| interface.mtu);
@@ -86,6 +92,7 @@ pub fn check(cluster: &Cluster, host: &Host, foreign: &Foreign, findings: &mut F
             format!("the bridge has the MTU {mtu}"),
             format!("use --set network.mtu={mtu}"),
         );
+        findings.offer("network.mtu", mtu);
     }
     for plugin in bridge.other_plugins.iter().filter(|plugin| *plugin != "portmap") {
         let message = format!("{} has the plugin {plugin}, which new pods would not get", bridge.file);

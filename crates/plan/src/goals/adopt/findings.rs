@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use keelson_problem::{Problem, Problems};
 use keelson_spec::Name;
+use serde_json::Value;
+
+use super::overrides::Offer;
 
 /// Beyond this many, hosts are counted.
 const MOST_NAMED: usize = 4;
@@ -15,6 +18,7 @@ pub struct Findings<'a> {
     /// The hosts of each message and hint.
     refusals: BTreeMap<(String, String), Vec<Name>>,
     changes: BTreeMap<String, Vec<Name>>,
+    pub offers: Vec<Offer>,
 }
 
 impl<'a> Findings<'a> {
@@ -26,17 +30,46 @@ impl<'a> Findings<'a> {
         self.refusals.entry((message.into(), hint.into())).or_default().extend(host.cloned());
     }
 
+    /// A setting that would answer the latest refusal.
+    pub fn offer(&mut self, field: impl Into<String>, value: impl Into<Value>) {
+        self.offer_for(None, field, value);
+    }
+
+    /// The same, for what was found on one host.
+    pub fn offer_for(&mut self, host: Option<&Name>, field: impl Into<String>, value: impl Into<Value>) {
+        let field = field.into();
+        let node = host.filter(|_| field.starts_with("kubelet.")).cloned();
+        self.offers.push(Offer { field, value: value.into(), node, is_last_resort: false });
+    }
+
+    /// Runs the check of a component, which `ways_out` would leave as it is.
+    pub fn of_component(
+        &mut self,
+        ways_out: impl FnOnce() -> Vec<(String, Value)>,
+        check: impl FnOnce(&mut Self),
+    ) {
+        let before = self.refusals.len();
+        check(self);
+        if self.refusals.len() > before {
+            let offer = |(field, value)| Offer { field, value, node: None, is_last_resort: true };
+            self.offers.extend(ways_out().into_iter().map(offer));
+        }
+    }
+
     /// A change that is shown and goes ahead.
     pub fn change(&mut self, host: Option<&Name>, message: impl Into<String>) {
         self.changes.entry(message.into()).or_default().extend(host.cloned());
     }
 
     /// Something that would be lost, which stops the adoption unless it is discarded by this name.
-    pub fn lose(&mut self, host: Option<&Name>, name: &str, message: String, remedy: &str) {
+    /// Returns whether it stops it.
+    pub fn lose(&mut self, host: Option<&Name>, name: &str, message: String, remedy: &str) -> bool {
         if self.discarded.iter().any(|each| each == name) {
-            return self.change(host, format!("{message}, as --discard allows"));
+            self.change(host, format!("{message}, as --discard allows"));
+            return false;
         }
         self.refuse(host, message, format!("{remedy}, or let it go with --discard {}", quoted(name)));
+        true
     }
 
     /// The refusals, or else the changes.

@@ -1,6 +1,7 @@
 //! Whether the inventory describes the running cluster, and that cluster is one that can be adopted.
 
 use keelson_spec::{Host, ProxyMode, Role, SUPPORTED_MINORS, Version};
+use serde_json::Value;
 
 use super::findings::Findings;
 use super::foreign::{Foreign, items, leading_version, text};
@@ -82,6 +83,9 @@ fn check_version(
         ),
     };
     findings.refuse(Some(&host.name), message, hint);
+    if let Some(running) = running {
+        findings.offer(format!("{field}.version"), running.to_string());
+    }
 }
 
 fn check_node(cluster: &Cluster, host: &Host, findings: &mut Findings) {
@@ -174,11 +178,11 @@ fn check_programs(cluster: &Cluster, host: &Host, foreign: &Foreign, findings: &
                 program.version,
                 spec.kubernetes.version,
             ),
-            BALANCER if is_control_plane || !spec.api.has_local_balancer() => findings.refuse(
-                name,
-                "pods may depend on the local balancer, which the inventory does not have",
-                "set `api.localBalancer` to true",
-            ),
+            BALANCER if is_control_plane || !spec.api.has_local_balancer() => {
+                let message = "pods may depend on the local balancer, which the inventory does not have";
+                findings.refuse(name, message, "set `api.localBalancer` to true");
+                findings.offer("api.localBalancer", true);
+            }
             _ => {}
         }
     }
@@ -191,6 +195,9 @@ fn check_cluster(cluster: &Cluster, findings: &mut Findings) {
             "name it as `api.external: {address}` instead, and whatever holds it now goes on doing so"
         );
         findings.refuse(None, "adoption does not take over a virtual address", hint);
+        findings.offer("api.external", spec.api.front_host());
+        findings.offer("api.virtualIp", Value::Null);
+        findings.offer("api.kubeVip", Value::Null);
     }
     if live(cluster, CALICO_CONFIG).is_some_and(|config| config["data"]["etcd_endpoints"].is_string()) {
         let hint = "move it to the Kubernetes datastore first, with `calicoctl datastore migrate`";
@@ -199,7 +206,10 @@ fn check_cluster(cluster: &Cluster, findings: &mut Findings) {
     let is_unfinished = cluster.seen().any(|(host, facts)| host.is_node() && facts.foreign.is_some());
     if is_unfinished && cluster.api().is_some() && spec.kube_proxy.mode != ProxyMode::None {
         match live(cluster, PROXY).map(|set| &set["spec"]["template"]["spec"]["affinity"]) {
-            None => findings.refuse(None, "the cluster runs no kube-proxy", "use --set kubeProxy.mode=none"),
+            None => {
+                findings.refuse(None, "the cluster runs no kube-proxy", "use --set kubeProxy.mode=none");
+                findings.offer("kubeProxy.mode", "none");
+            }
             Some(affinity)
                 if affinity.is_null() || *affinity == super::hand_over::away_from_adopted_nodes() => {}
             Some(_) => findings.refuse(

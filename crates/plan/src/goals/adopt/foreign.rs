@@ -32,6 +32,8 @@ impl std::fmt::Debug for Foreign {
 pub(super) struct Program {
     /// Paths are as the host sees them.
     pub flags: Values,
+    /// Each value of the flags that are given several times.
+    pub repeated: BTreeMap<String, Vec<String>>,
     pub version: Option<Version>,
     /// The static pod's name, without the node's. None for a unit.
     pub pod: Option<String>,
@@ -155,17 +157,19 @@ fn static_pod(pod: &Value) -> Option<(&'static str, Program)> {
     };
     let container = containers.first()?;
     let words = items(&container["command"]).iter().chain(items(&container["args"]));
-    let mut flags = flags(words.filter_map(Value::as_str));
-    for value in flags.values_mut() {
+    let mut repeated = flag_lists(words.filter_map(Value::as_str));
+    for value in repeated.values_mut().flatten() {
         *value = on_the_host(pod, container, value).unwrap_or(value.clone());
     }
+    let flags = joined(repeated.clone());
+    repeated.retain(|_, values| values.len() > 1);
     let tag = text(&container["image"]).split('@').next().and_then(|image| image.rsplit_once(':'));
     let variables =
         items(&container["env"]).iter().map(|variable| format!("env.{}", text(&variable["name"])));
     let others = containers[1..].iter().chain(items(&pod["spec"]["initContainers"]));
     let extras = variables.chain(others.map(|other| format!("container.{}", text(&other["name"])))).collect();
     let version = tag.and_then(|(_, tag)| leading_version(tag));
-    Some((unit, Program { flags, version, pod: Some(name.into()), manifests: Vec::new(), extras }))
+    Some((unit, Program { flags, repeated, version, pod: Some(name.into()), manifests: Vec::new(), extras }))
 }
 
 /// Where a path inside the container lies on the host.
@@ -182,15 +186,23 @@ fn on_the_host(pod: &Value, container: &Value, path: &str) -> Option<String> {
 
 /// The values of a flag that is given several times are joined with commas.
 pub(super) fn flags<'a>(words: impl Iterator<Item = &'a str>) -> Values {
-    let (mut flags, mut words) = (Values::new(), words.peekable());
+    joined(flag_lists(words))
+}
+
+fn joined(lists: BTreeMap<String, Vec<String>>) -> Values {
+    lists.into_iter().map(|(name, values)| (name, values.join(","))).collect()
+}
+
+fn flag_lists<'a>(words: impl Iterator<Item = &'a str>) -> BTreeMap<String, Vec<String>> {
+    let (mut flags, mut words) = (BTreeMap::<_, Vec<String>>::new(), words.peekable());
     while let Some(word) = words.next() {
         let Some(flag) = word.strip_prefix('-').map(|flag| flag.trim_start_matches('-')) else { continue };
         let (name, value) = flag
             .split_once('=')
             .unwrap_or_else(|| (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true")));
-        match flags.get_mut(name) {
-            Some(earlier) if earlier != value => *earlier += &format!(",{value}"),
-            _ => drop(flags.insert(name.into(), value.into())),
+        let values = flags.entry(name.to_owned()).or_default();
+        if values.iter().all(|earlier| earlier != value) {
+            values.push(value.into());
         }
     }
     flags

@@ -1,13 +1,13 @@
 //! The earlier installer's objects: kube-proxy's DaemonSet, CoreDNS and the network plugin.
 
-use keelson_spec::{Host, ProxyMode};
+use keelson_spec::{Host, ProxyMode, Spec};
 use serde_json::{Value, json};
 
 use super::compare::{Comparison, flatten};
 use super::findings::Findings;
 use super::foreign::{Values, items, text};
-use super::{live, plugins};
-use crate::components::dns;
+use super::{live, node_cache, plugins};
+use crate::components::{dns, node_dns};
 use crate::objects::{self, Group};
 use crate::{Action, Cluster, Step};
 
@@ -20,7 +20,9 @@ const DNS_SERVICE: &str = "/api/v1/namespaces/kube-system/services/coredns";
 const DNS_AUTOSCALER: &str = "/apis/apps/v1/namespaces/kube-system/deployments/dns-autoscaler";
 
 /// What the planner reads from the API, beside Keelson's own objects.
-pub const WATCHED: [&str; 7] = [
+pub const WATCHED: [&str; 9] = [
+    node_dns::KUBESPRAYS[0],
+    node_cache::CONFIG,
     PROXY,
     PROXY_CONFIG,
     CALICO_CONFIG,
@@ -78,56 +80,97 @@ pub fn change(objects: Vec<Value>, prune: Vec<String>) -> Action {
     Action::Apply { group: "adoption".into(), objects, prune, paths: Vec::new() }
 }
 
+pub fn delete(path: String) -> Action {
+    change(Vec::new(), vec![path])
+}
+
 fn is_foreign(object: &Value) -> bool {
     object["metadata"]["annotations"][objects::DIGEST].is_null()
 }
 
+/// The settings that leave a group's objects as they are.
+fn ways_out(spec: &Spec, group: &Group) -> Vec<(String, Value)> {
+    let no_cache = ("dns.nodeLocal.enabled".into(), json!(false));
+    match group.name.as_str() {
+        dns::GROUP => {
+            let others = ["dns.zones", "dns.secondaryAddress"].map(|field| (field.into(), Value::Null));
+            [("dns.enabled".into(), json!(false)), no_cache].into_iter().chain(others).collect()
+        }
+        node_dns::NAME => vec![no_cache],
+        "multus" => vec![("network.multus.enabled".into(), json!(false))],
+        name => match spec.recipes().into_iter().find(|recipe| recipe.key() == name) {
+            Some(recipe) if *recipe.name != spec.network.plugin.to_string() => {
+                vec![(format!("addons.{}.enabled", recipe.name), json!(false))]
+            }
+            Some(recipe) => vec![plugins::way_out(), (format!("addons.{}", recipe.name), Value::Null)],
+            None => Vec::from_iter(plugins::GROUPS.contains(&name).then(plugins::way_out)),
+        },
+    }
+}
+
+fn check_group(cluster: &Cluster, group: &Group, findings: &mut Findings) {
+    let is_network = plugins::GROUPS.contains(&group.name.as_str());
+    let remedy = match group.name.as_str() {
+        dns::GROUP => "leave CoreDNS as it is with --set dns.enabled=false",
+        node_dns::NAME => return node_cache::check(cluster, Some(group), findings),
+        _ if is_network => plugins::REMEDY,
+        _ => "switch it off in the inventory, and it goes on running as it is",
+    };
+    if is_network && !group.is_held && !plugins::check(cluster, group, findings) {
+        return;
+    }
+    for wanted in &group.objects {
+        let path = objects::path(wanted);
+        let Some(running) = live(cluster, &path).filter(|running| is_foreign(running)) else { continue };
+        let name = objects::short_name(&path);
+        if !objects::is_workload(wanted) {
+            check_object(name, running, wanted, remedy, findings);
+        } else if !(is_network || group.name == dns::GROUP)
+            || running["spec"]["selector"] != wanted["spec"]["selector"]
+        {
+            findings.refuse(None, format!("adoption does not take over {name}"), remedy);
+        } else {
+            check_workload(cluster, group, running, wanted, remedy, findings);
+        }
+    }
+}
+
 pub fn check(cluster: &Cluster, groups: &[Group], findings: &mut Findings) {
     for group in groups {
-        let is_network = plugins::GROUPS.contains(&group.name.as_str());
-        let remedy = match group.name.as_str() {
-            dns::GROUP => "leave CoreDNS as it is with --set dns.enabled=false",
-            _ if is_network => plugins::REMEDY,
-            _ => "switch it off in the inventory, and it goes on running as it is",
-        };
-        if is_network && !group.is_held && !plugins::check(cluster, group, findings) {
-            continue;
-        }
-        for wanted in &group.objects {
-            let path = objects::path(wanted);
-            let Some(running) = live(cluster, &path).filter(|running| is_foreign(running)) else { continue };
-            let name = objects::short_name(&path);
-            if !objects::is_workload(wanted) {
-                check_object(name, running, wanted, remedy, findings);
-            } else if !(is_network || group.name == dns::GROUP)
-                || running["spec"]["selector"] != wanted["spec"]["selector"]
-            {
-                findings.refuse(None, format!("adoption does not take over {name}"), remedy);
-            } else {
-                check_workload(cluster, group, running, wanted, remedy, findings);
-            }
-        }
+        findings
+            .of_component(|| ways_out(cluster.spec, group), |findings| check_group(cluster, group, findings));
+    }
+    if !cluster.spec.dns.node_local.enabled {
+        node_cache::check(cluster, None, findings);
     }
     let address = live(cluster, DNS_SERVICE).map(|service| text(&service["spec"]["clusterIP"]));
     if let Some(address) =
         address.filter(|it| cluster.spec.dns.enabled && *it != cluster.spec.dns_address().to_string())
     {
-        findings.refuse(
-            None,
-            format!("services/coredns has the address {address}"),
-            format!("use --set dns.address={address}"),
-        );
+        refuse_address("services/coredns", address, findings);
     }
+}
+
+fn refuse_address(service: &str, address: &str, findings: &mut Findings) {
+    findings.refuse(
+        None,
+        format!("{service} has the address {address}"),
+        format!("use --set dns.address={address}"),
+    );
+    findings.offer("dns.address", address);
+}
+
+/// Without comments, braces and empty lines.
+pub fn corefile_lines(text: &str) -> Vec<String> {
+    let words = |line: &str| line.split('#').next().unwrap_or("").replace(['{', '}'], "");
+    let lines = text.lines().map(|line| words(line).split_whitespace().collect::<Vec<_>>().join(" "));
+    lines.filter(|line| !line.is_empty()).collect()
 }
 
 pub fn check_object(name: &str, running: &Value, wanted: &Value, remedy: &str, findings: &mut Findings) {
     let address = text(&running["spec"]["clusterIP"]);
     if wanted["spec"]["clusterIP"].as_str().is_some_and(|wanted| wanted != address) {
-        findings.refuse(
-            None,
-            format!("{name} has the address {address}"),
-            format!("use --set dns.address={address}"),
-        );
+        refuse_address(name, address, findings);
     }
     if text(&wanted["apiVersion"]).starts_with("crd.projectcalico.org/") {
         // Fields that Keelson does not set stay as they are.
@@ -140,22 +183,18 @@ pub fn check_object(name: &str, running: &Value, wanted: &Value, remedy: &str, f
     {
         let (old, new) = (text(&running["data"][key]), text(new));
         if key == "Corefile" {
-            let lines = |text: &str| {
-                let words = |line: &str| line.split('#').next().unwrap_or("").replace(['{', '}'], "");
-                text.lines()
-                    .map(|line| words(line).split_whitespace().collect::<Vec<_>>().join(" "))
-                    .collect::<Vec<_>>()
-            };
-            let (old, new) = (lines(old), lines(new));
+            let (old, new) = (corefile_lines(old), corefile_lines(new));
             let is_stock = |line: &str| STOCK_DIRECTIVES.iter().any(|stock| line.starts_with(stock));
             for line in old.iter().filter(|line| !new.contains(line) && !is_stock(line)) {
                 let directive = line.split(' ').next().unwrap_or_default();
-                findings.lose(
-                    None,
-                    &format!("coredns:{directive}"),
-                    format!("the Corefile would lose `{line}`"),
-                    remedy,
-                );
+                let message = format!("the Corefile would lose `{line}`");
+                // With zones of its own, the line may be a zone's.
+                let has_one_zone = old.iter().filter(|line| line.starts_with("forward ")).count() == 1;
+                if findings.lose(None, &format!("coredns:{directive}"), message, remedy)
+                    && let Some(servers) = line.strip_prefix("forward . ").filter(|_| has_one_zone)
+                {
+                    findings.offer("dns.upstreams", Value::from_iter(servers.split(' ')));
+                }
             }
         } else {
             // A CNI configuration is JSON only once its placeholders are filled in.
@@ -208,15 +247,20 @@ fn check_workload(
         && group.name == dns::GROUP
     {
         let message = format!("{name} would go from {old} replicas to {new}");
-        findings.lose(None, "coredns:replicas", message, &format!("keep them with --set dns.replicas={old}"));
+        if findings.lose(
+            None,
+            "coredns:replicas",
+            message,
+            &format!("keep them with --set dns.replicas={old}"),
+        ) {
+            findings.offer("dns.replicas", old);
+        }
     }
 }
 
 /// What must happen, in this order, between the last host's move and the applying of Keelson's objects.
 pub fn steps(cluster: &Cluster, groups: &[Group]) -> Vec<Step> {
-    let delete = |path: &str| {
-        Step::new(format!("delete {}", objects::short_name(path)), change(Vec::new(), vec![path.into()]))
-    };
+    let delete = |path: &str| Step::new(format!("delete {}", objects::short_name(path)), delete(path.into()));
     let mut steps = Vec::from_iter(replaces_proxy(cluster).then(|| delete(PROXY)));
     let wanted = || groups.iter().flat_map(|group| &group.objects);
     if cluster.spec.dns.enabled && live(cluster, DNS_AUTOSCALER).is_some() {

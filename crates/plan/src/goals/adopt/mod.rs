@@ -6,8 +6,11 @@ mod findings;
 mod fitness;
 mod foreign;
 mod hand_over;
+mod import;
 mod keys;
 mod moves;
+mod node_cache;
+mod overrides;
 mod plugins;
 mod settings;
 #[cfg(test)]
@@ -19,7 +22,10 @@ use serde_json::{Value, json};
 
 pub use foreign::Foreign;
 pub use hand_over::WATCHED;
+pub(super) use hand_over::delete;
+pub use import::Description;
 pub use keys::{PLAIN, keyring};
+pub use overrides::{Overrides, Review};
 
 use self::bridge::Bridge;
 use self::findings::Findings;
@@ -109,13 +115,25 @@ fn as_if_own(spec: &Spec, observed: &Observed) -> Observed {
     view
 }
 
+fn foreign_hosts<'a>(cluster: &Cluster<'a>) -> Vec<Changes<'a>> {
+    let foreign = cluster.seen().filter(|(_, facts)| facts.foreign.is_some());
+    foreign.map(|(host, facts)| Changes::new(cluster, host, facts)).collect()
+}
+
+/// How the inventory differs from the running cluster. It needs no download.
+pub fn review(inputs: Inputs, discarded: &[String]) -> Result<Review, Refusal> {
+    let view = as_if_own(inputs.spec, inputs.observed);
+    let cluster = &Cluster::new(Inputs { observed: &view, ..inputs })?;
+    let groups = cluster.groups().map_err(Refusal::Input)?;
+    Ok(compare(cluster, &foreign_hosts(cluster), &groups, discarded, &mut Vec::new()).0)
+}
+
 /// `discarded` names what may be lost.
 pub fn plan(inputs: Inputs, discarded: &[String]) -> Result<Adoption, Refusal> {
     let view = as_if_own(inputs.spec, inputs.observed);
     let cluster = &Cluster::new(Inputs { observed: &view, ..inputs })?;
     let groups = cluster.groups().map_err(Refusal::Input)?;
-    let foreign = cluster.seen().filter(|(_, facts)| facts.foreign.is_some());
-    let mut hosts: Vec<_> = foreign.map(|(host, facts)| Changes::new(cluster, host, facts)).collect();
+    let mut hosts = foreign_hosts(cluster);
     // Workers go first: a failure there costs least, and Keelson's API servers trust only its own kubelets.
     // A control plane must have stored the keyring before the hosts with only etcd's key give that up.
     hosts.sort_by_key(|Changes { host, .. }| match (host.has(Role::ControlPlane), host.has(Role::Etcd)) {
@@ -124,18 +142,23 @@ pub fn plan(inputs: Inputs, discarded: &[String]) -> Result<Adoption, Refusal> {
         (false, true) => (2, &host.name),
     });
     let mut plan = Plan::default();
-    let changes = check(cluster, &hosts, &groups, discarded, &mut plan.notes)?;
+    let (review, changes) = compare(cluster, &hosts, &groups, discarded, &mut plan.notes);
+    review.problems.or_ok(()).map_err(Refusal::Input)?;
+    let mut problems = Problems::default();
+    preflight::check(cluster, &hosts, &mut problems);
+    problems.or_ok(()).map_err(Refusal::Hosts)?;
     let plan = steps(cluster, inputs.observed, hosts, &groups, plan)?;
     Ok(Adoption { plan, changes })
 }
 
-fn check(
+/// Also returns the settings that change.
+fn compare(
     cluster: &Cluster,
     hosts: &[Changes],
     groups: &[Group],
     discarded: &[String],
     notes: &mut Vec<Problem>,
-) -> Result<Vec<String>, Refusal> {
+) -> (Review, Vec<String>) {
     let mut findings = Findings::new(discarded);
     fitness::check(cluster, &mut findings);
     // Without the API, Keelson's settings are not all known.
@@ -144,21 +167,32 @@ fn check(
             let Some(foreign) = &changes.facts.foreign else { continue };
             settings::check(cluster, changes, foreign, &mut findings);
             if changes.host.is_node() && cluster.spec.network.plugin == Plugin::Routed {
-                bridge::check(cluster, changes.host, foreign, &mut findings);
+                let check = |findings: &mut Findings| bridge::check(cluster, changes.host, foreign, findings);
+                findings.of_component(|| vec![plugins::way_out()], check);
             }
         }
         hand_over::check(cluster, groups, &mut findings);
     }
+    let mut of_network = Problems::default();
+    network::check_change(cluster, &mut of_network, notes);
+    if !of_network.is_empty() {
+        findings.of_component(
+            || vec![plugins::way_out()],
+            |findings| {
+                for Problem { message, hint, .. } in of_network.0 {
+                    findings.refuse(None, message, hint.unwrap_or_else(|| plugins::REMEDY.into()));
+                }
+                plugins::offer_pools(cluster, findings);
+            },
+        );
+    }
+    let offers = std::mem::take(&mut findings.offers);
     let (changes, mut problems) = match findings.conclude() {
         Ok(changes) => (changes, Problems::default()),
         Err(problems) => (Vec::new(), problems),
     };
     fixed::check(cluster, &mut problems);
-    network::check_change(cluster, &mut problems, notes);
-    problems.or_ok(()).map_err(Refusal::Input)?;
-    let mut problems = Problems::default();
-    preflight::check(cluster, hosts, &mut problems);
-    problems.or_ok(changes).map_err(Refusal::Hosts)
+    (Review { problems, offers }, changes)
 }
 
 fn steps<'a>(

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::bridge::LEAVE_IT;
 use super::compare::flatten;
 use super::findings::Findings;
-use super::foreign::{Values, text};
+use super::foreign::{Values, items, text};
 use super::hand_over::check_object;
 use super::live;
 use crate::Cluster;
@@ -18,9 +18,35 @@ pub const REMEDY: &str = "make `network` agree, or leave the plugin as it is wit
 pub const OLD_FLANNEL_CONFIG: &str = "/api/v1/namespaces/kube-system/configmaps/kube-flannel-cfg";
 
 const DAEMON_SETS: [&str; 2] = ["calico-node", "kube-flannel-ds"];
+const POOLS: &str = "/apis/crd.projectcalico.org/v1/ippools";
 const FELIX: &str = "/apis/crd.projectcalico.org/v1/felixconfigurations/default";
 /// The settings that running pods depend on.
 const FELIX_TUNNEL: [&str; 3] = ["FELIX_NFTABLESMODE", "FELIX_VXLANPORT", "FELIX_VXLANVNI"];
+
+pub fn way_out() -> (String, Value) {
+    ("network.plugin".into(), "none".into())
+}
+
+/// The settings of Calico's first pool of each IP family.
+pub fn offer_pools(cluster: &Cluster, findings: &mut Findings) {
+    let pools = live(cluster, POOLS).map_or(&[][..], |list| items(&list["items"]));
+    let is_ipv6 = |pool: &Value| text(&pool["spec"]["cidr"]).contains(':');
+    let pools = [false, true].map(|family| pools.iter().find(|pool| is_ipv6(pool) == family));
+    let mut offer = |field: &str, value: Value| findings.offer(format!("network.calico.{field}"), value);
+    let mode = |mode: &Value| mode.as_str().unwrap_or("Never").into();
+    for pool in pools.iter().flatten() {
+        let (settings, family) = (&pool["spec"], if is_ipv6(pool) { "6" } else { "" });
+        offer("poolName", text(&pool["metadata"]["name"]).trim_end_matches("-ipv6").into());
+        offer("ipipMode", mode(&settings["ipipMode"]));
+        offer(&format!("vxlanMode{family}"), mode(&settings["vxlanMode"]));
+        offer(&format!("blockSize{family}"), settings["blockSize"].clone());
+        offer(&format!("natOutgoing{family}"), (settings["natOutgoing"] == true).into());
+    }
+    let ranges = Value::from_iter(pools.iter().flatten().map(|pool| pool["spec"]["cidr"].clone()));
+    if ranges != serde_json::json!(cluster.spec.network.pod_cidrs) {
+        offer("poolCidrs", ranges);
+    }
+}
 
 /// Returns whether the cluster runs this plugin in a form that can be taken over.
 pub fn check(cluster: &Cluster, group: &Group, findings: &mut Findings) -> bool {

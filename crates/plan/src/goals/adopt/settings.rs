@@ -4,9 +4,10 @@ use keelson_pki::Certificate;
 use keelson_spec::Role;
 use serde_json::Value;
 
-use super::compare::{Comparison, flatten};
+use super::compare::{Comparison, Leaves, flatten, leaves, texts};
 use super::findings::{Findings, quoted};
 use super::foreign::{self, Foreign, Values, yaml};
+use super::overrides::NAMES;
 use crate::changes::Changes;
 use crate::components::{CONTAINERD, CONTROLLER_MANAGER, KUBE_PROXY, SCHEDULER, etcd};
 use crate::{API_SERVER, Cluster, Content, ETCD, KUBELET, paths};
@@ -66,7 +67,14 @@ fn check_flags(changes: &Changes, foreign: &Foreign, findings: &mut Findings) {
         if unit == SCHEDULER && foreign.file_of(unit, "config").is_some_and(is_stock_scheduler_config) {
             live.remove("config");
         }
-        Comparison::new(name, field, live, wanted_flags(changes, unit)).judge(host, findings);
+        let written = live.iter().map(|(flag, value)| {
+            let value =
+                program.repeated.get(flag).map_or(value.as_str().into(), |values| values.clone().into());
+            (flag.clone(), (flag.clone(), value))
+        });
+        let written = written.collect();
+        Comparison { written, ..Comparison::new(name, field, live, wanted_flags(changes, unit)) }
+            .judge(host, findings);
         for extra in &program.extras {
             let message = format!("{name}'s pod has {extra}, which its unit would not have");
             let remedy =
@@ -83,28 +91,32 @@ fn is_stock_scheduler_config(text: &str) -> bool {
 
 fn check_kubelet(changes: &Changes, foreign: &Foreign, findings: &mut Findings) {
     let host = Some(&changes.host.name);
-    let mut live = flatten(&yaml(foreign.file_of(KUBELET, "config").unwrap_or_default()));
-    if live.is_empty() {
+    let mut written = leaves(&yaml(foreign.file_of(KUBELET, "config").unwrap_or_default()));
+    if written.is_empty() {
         return findings.refuse(host, "the kubelet's --config cannot be read", "mend that file");
     }
     let driver = foreign.flag(KUBELET, "cgroup-driver").unwrap_or("cgroupfs");
-    live.entry("cgroupDriver".into()).or_insert(driver.into());
+    written.entry("cgroupDriver".into()).or_insert(("cgroupDriver".into(), driver.into()));
+    let live = texts(&written);
     let wanted = flatten(&yaml(wanted_config(changes, KUBELET)));
-    Comparison::new("kubelet config", "kubelet.config", live, wanted).judge(host, findings);
+    Comparison { written, ..Comparison::new("kubelet config", "kubelet.config", live, wanted) }
+        .judge(host, findings);
 }
 
 fn check_proxy(cluster: &Cluster, changes: &Changes, findings: &mut Findings) {
     let Some(stored) = super::live(cluster, super::hand_over::PROXY_CONFIG) else { return };
     if changes.verb(KUBE_PROXY).is_some() {
-        let live = flatten(&yaml(foreign::text(&stored["data"]["config.conf"])));
+        let written = leaves(&yaml(foreign::text(&stored["data"]["config.conf"])));
+        let live = texts(&written);
         let wanted = flatten(&yaml(wanted_config(changes, KUBE_PROXY)));
-        Comparison::new("kube-proxy config", "kubeProxy.config", live, wanted).judge(None, findings);
+        Comparison { written, ..Comparison::new("kube-proxy config", "kubeProxy.config", live, wanted) }
+            .judge(None, findings);
     }
 }
 
 /// The CRI plugin's settings have the same names under each of the headings that it has had.
-fn containerd_values(text: &str) -> Values {
-    let values = flatten(&toml::from_str::<Value>(text).unwrap_or_default()).into_iter();
+fn containerd_leaves(text: &str) -> Leaves {
+    let values = leaves(&toml::from_str::<Value>(text).unwrap_or_default()).into_iter();
     let rename = |name: String| {
         let headings = ["grpc.v1.cri", "cri.v1.images", "cri.v1.runtime"].into_iter();
         headings.fold(name, |name, heading| {
@@ -116,8 +128,9 @@ fn containerd_values(text: &str) -> Values {
 
 fn check_containerd(cluster: &Cluster, changes: &Changes, foreign: &Foreign, findings: &mut Findings) {
     let host = Some(&changes.host.name);
-    let [live, defaults] = ["config", "defaults"]
-        .map(|part| containerd_values(foreign.text(&format!("{CONTAINERD} {part}")).unwrap_or_default()));
+    let [written, defaults] = ["config", "defaults"]
+        .map(|part| containerd_leaves(foreign.text(&format!("{CONTAINERD} {part}")).unwrap_or_default()));
+    let (live, defaults) = (texts(&written), texts(&defaults));
     if live.is_empty() {
         return findings.refuse(
             host,
@@ -125,9 +138,13 @@ fn check_containerd(cluster: &Cluster, changes: &Changes, foreign: &Foreign, fin
             "mend it",
         );
     }
-    let wanted = containerd_values(wanted_config(changes, CONTAINERD));
-    Comparison { defaults, ..Comparison::new("containerd config", "containerd.config", live, wanted) }
-        .judge(host, findings);
+    let wanted = texts(&containerd_leaves(wanted_config(changes, CONTAINERD)));
+    Comparison {
+        defaults,
+        written,
+        ..Comparison::new("containerd config", "containerd.config", live, wanted)
+    }
+    .judge(host, findings);
 
     let routes = |text: &str| {
         let mut values = flatten(&toml::from_str::<Value>(text).unwrap_or_default());
@@ -148,7 +165,24 @@ fn check_containerd(cluster: &Cluster, changes: &Changes, foreign: &Foreign, fin
         .any(|text| text.to_lowercase().contains("_proxy=") && !text.contains("ExecStart="));
     if !has_proxy && !stays && foreign.environment(CONTAINERD).any(|(_, value)| !value.is_empty()) {
         let message = "containerd pulls through a proxy that the inventory does not name".into();
-        findings.lose(host, "containerd:proxy", message, "set `proxy.https`");
+        if findings.lose(host, "containerd:proxy", message, "set `proxy.https`") {
+            offer_proxy(foreign, findings);
+        }
+    }
+}
+
+/// An address with a login is left for the operator to write.
+fn offer_proxy(foreign: &Foreign, findings: &mut Findings) {
+    if foreign.environment(CONTAINERD).any(|(_, value)| value.contains('@')) {
+        return;
+    }
+    for (name, value) in foreign.environment(CONTAINERD).filter(|(_, value)| !value.is_empty()) {
+        match name.to_lowercase().as_str() {
+            "http_proxy" => findings.offer("proxy.http", value),
+            "https_proxy" => findings.offer("proxy.https", value),
+            "no_proxy" => findings.offer("proxy.noProxy", Value::from_iter(value.split(','))),
+            _ => {}
+        }
     }
 }
 
@@ -186,10 +220,12 @@ fn check_api_names(cluster: &Cluster, changes: &Changes, foreign: &Foreign, find
     let lost = live.names.difference(&wanted.names).filter(|name| *name != "::1" && !is_anothers(name));
     let all =
         cluster.spec.api.extra_names.iter().map(|name| name.as_str()).chain(lost.clone().map(String::as_str));
-    let remedy =
-        format!("keep it with --set {}", quoted(&format!("api.extraNames={}", Value::from_iter(all))));
+    let all = Value::from_iter(all);
+    let remedy = format!("keep it with --set {}", quoted(&format!("{NAMES}={all}")));
     for name in lost {
         let message = format!("the API's certificate would no longer hold the name {name}");
-        findings.lose(Some(&changes.host.name), &format!("name:{name}"), message, &remedy);
+        if findings.lose(Some(&changes.host.name), &format!("name:{name}"), message, &remedy) {
+            findings.offer(NAMES, all.clone());
+        }
     }
 }

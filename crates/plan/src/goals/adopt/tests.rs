@@ -6,11 +6,27 @@ use keelson_spec::{Draft, Secret};
 
 use super::hand_over::{CALICO_CONFIG, PROXY, PROXY_CONFIG};
 use super::*;
+use crate::components::node_dns::KUBESPRAYS;
 use crate::{ApiState, Goal, Member, StoredFile, paths};
 
 const NOW: i64 = 1_800_000_000;
 const API_MANIFEST: &str = "/etc/kubernetes/manifests/kube-apiserver.yaml";
 const COREFILE: &str = "/api/v1/namespaces/kube-system/configmaps/coredns";
+
+macro_rules! stand_in {
+    ($name:literal) => {
+        include_str!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../tests/fixtures/network/manifests/",
+            $name,
+            ".yaml"
+        ))
+    };
+}
+const MANIFESTS: [(&str, &str); 2] = [
+    ("manifest-calico", concat!(stand_in!("definitions"), stand_in!("calico"))),
+    ("manifest-flannel", stand_in!("flannel")),
+];
 
 /// Three control planes and a worker of kubeadm's.
 struct World {
@@ -21,6 +37,10 @@ struct World {
 }
 
 fn spec(assignments: &[&str]) -> Spec {
+    draft(assignments).build().unwrap()
+}
+
+fn draft(assignments: &[&str]) -> Draft {
     let host = |(name, number): (&str, u8)| {
         let roles = if number < 4 { json!(["control-plane", "etcd"]) } else { json!(["worker"]) };
         json!({"name": name, "address": format!("10.0.0.{number}"), "roles": roles})
@@ -32,7 +52,7 @@ fn spec(assignments: &[&str]) -> Spec {
     });
     let mut draft = Draft { value, ..Draft::default() };
     assignments.iter().for_each(|assignment| draft.assign(assignment));
-    draft.build().unwrap()
+    draft
 }
 
 fn manifest(name: &str, tag: &str, flags: &str) -> (String, String) {
@@ -168,14 +188,34 @@ impl World {
         }
         let (spec, observed) = (&spec(&self.assignments), &self.observed);
         let keyring = &keyring(spec, observed).map_err(|refusal| refusal.to_string())?;
-        let (catalogue, manifests, goal) =
-            (&Catalogue::new(spec).unwrap(), &BTreeMap::new(), &Goal::Converge);
+        let manifests = &MANIFESTS.map(|(name, text)| (name.to_owned(), text.to_owned())).into();
+        let (catalogue, goal) = (&Catalogue::new(spec).unwrap(), &Goal::Converge);
         let inputs = Inputs { spec, observed, keyring, catalogue, manifests, limit: None, goal };
         run(inputs, &self.discarded).map_err(|refusal| refusal.to_string())
     }
 
     fn plan(&mut self) -> Result<Adoption, String> {
         self.with_inputs(plan)
+    }
+
+    /// The overrides that it takes, and what still stands in the way.
+    fn reconcile(&mut self) -> (Vec<String>, String) {
+        let (own, mut overrides) = (self.assignments.clone(), Overrides::default());
+        loop {
+            let found = overrides.assignments().into_iter().map(|assignment| &*assignment.leak());
+            self.assignments = own.iter().copied().chain(found).collect();
+            let (review, draft) = (self.with_inputs(review).unwrap(), draft(&self.assignments));
+            if !overrides.learn(&review, &draft, &draft.build().unwrap()) {
+                return (overrides.assignments(), review.problems.to_string());
+            }
+        }
+    }
+
+    fn run_node_caches(&mut self, corefile: &str) {
+        let pod = json!({"spec": {"containers": [{"args": ["-localip", "169.254.25.10", "-conf", "/c"]}]}});
+        self.object(KUBESPRAYS[0], json!({"spec": {"template": pod}}));
+        self.object(node_cache::CONFIG, json!({"data": {"Corefile": corefile}}));
+        self.assignments.push("dns.nodeLocal.enabled=true");
     }
 
     fn keyring(&mut self) -> Keyring {
@@ -371,4 +411,115 @@ fn a_second_run_leaves_moved_hosts_alone_and_puts_back_one_that_is_half_way() {
     world.facts("b").pending.insert(MOVING.into());
     let [restore, _] = recovery(&spec(&[]), &world.observed).unwrap();
     assert_eq!(Vec::from_iter(restore.steps.iter().map(|step| step.host.as_deref())), [Some("b")]);
+}
+
+#[test]
+fn the_overrides_keep_every_setting_that_can_be_kept() {
+    let mut world = World::new();
+    world.assignments.extend([
+        "etcd.version=3.5.33",
+        "network.serviceCidrs=[10.96.0.0/16]",
+        "kubeProxy.mode=iptables",
+    ]);
+    for flag in [
+        "--service-account-issuer=https://a",
+        "--service-account-issuer=https://b",
+        "--oidc-client-id=k",
+        "--oidc-issuer-url=https://c",
+    ] {
+        world.api_flag(flag);
+    }
+    world.append("w", "/k/kubelet.yaml", "cpuManagerPolicy: static\nkubeReserved: {cpu: 100m}\n");
+    ["a", "b", "c", "w"].iter().for_each(|host| world.append(host, "/k/kubelet.yaml", "maxPods: 250"));
+    let runtime = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.nvidia]\nruntime_type = 'x'";
+    world.append("w", "containerd.service config", runtime);
+    world.put("w", "containerd.service environment", "HTTPS_PROXY=http://p\0");
+    world.object(COREFILE, json!({"data": {"Corefile": "forward . 192.0.2.53"}}));
+    let (mut found, left) = world.reconcile();
+    found.sort();
+    let expected = [
+        r#"api.extraNames=["10.233.0.1"]"#,
+        r#"containerd.config.plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia.runtime_type="x""#,
+        r#"dns.address="10.233.0.10""#,
+        r#"dns.upstreams=["192.0.2.53"]"#,
+        r#"etcd.version="3.5.16""#,
+        r#"hosts."w".kubelet.config.cpuManagerPolicy="static""#,
+        r#"hosts."w".kubelet.config.kubeReserved.cpu="100m""#,
+        r#"kubeProxy.mode="nftables""#,
+        "kubelet.config.maxPods=250",
+        r#"kubernetes.apiServer.extraArgs.oidc-client-id="k""#,
+        r#"kubernetes.apiServer.extraArgs.oidc-issuer-url="https://c""#,
+        r#"kubernetes.apiServer.extraArgs.service-account-issuer=["https://a","https://b"]"#,
+        r#"network.serviceCidrs=["10.233.0.0/18"]"#,
+        r#"proxy.https="http://p""#,
+    ];
+    assert_eq!((found, left.as_str()), (expected.map(String::from).into(), ""));
+}
+
+#[test]
+fn what_no_setting_can_keep_is_left_to_its_owner_or_named() {
+    let mut world = World::new();
+    world.object(COREFILE, json!({"data": {"Corefile": "rewrite name a b"}}));
+    world.put("w", "/etc/cni/net.d/05-cilium.conflist", "{}");
+    world.api_flag("--bind-address=10.0.0.1");
+    world.append("w", "containerd.service config", "configs.r.auth.password = 'hunter2'");
+    let (found, left) = world.reconcile();
+    assert!(
+        found.contains(&"dns.enabled=false".into()) && found.contains(&r#"network.plugin="none""#.into()),
+        "{found:?}"
+    );
+    assert!(!found.concat().contains("hunter2") && !found.concat().contains("bind-address"), "{found:?}");
+    assert!(
+        left.contains("auth.password") && left.contains("--bind-address") && !left.contains("rewrite"),
+        "{left}"
+    );
+}
+
+#[test]
+fn kubesprays_dns_caches_serve_until_keelsons_run_on_every_node() {
+    let mut world = World::new();
+    world.run_node_caches("cluster.local:53 {\nforward . 10.233.0.10 {\nforce_tcp\n}\nprometheus :9253\n}");
+    let plan = world.plan().unwrap().plan;
+    let step = |title: &str| plan.steps.iter().rposition(|step| step.title == title).unwrap();
+    let deletes = |step: &Step| matches!(&step.action, Action::Apply { prune, .. } if prune.contains(&KUBESPRAYS[0].into()));
+    assert_eq!(plan.steps.iter().filter(|step| deletes(step)).count(), 1);
+    let deletion = plan.steps.iter().position(deletes).unwrap();
+    assert!(follows(&plan, deletion, step("wait for daemonsets/node-dns")));
+    assert!(follows(&plan, deletion, step("mark it as adopted")));
+    let Action::Apply { objects, .. } = &plan.steps[step("apply node-dns")].action else {
+        panic!("it applies")
+    };
+    assert_eq!(objects[1]["spec"]["template"]["spec"]["containers"][0]["securityContext"]["runAsUser"], 0);
+
+    world.assignments.push("dns.nodeLocal.address=169.254.20.10");
+    assert!(world.plan().err().unwrap().contains("--set dns.nodeLocal.address=169.254.25.10"));
+    world.run_node_caches("corp.example {\nforward . 192.0.2.53\n}");
+    assert!(world.plan().err().unwrap().contains("would lose `corp.example`"));
+}
+
+#[test]
+fn a_running_plugins_settings_are_found_so_that_it_can_be_taken_over() {
+    for (plugin, settings) in [
+        (
+            "network.plugin=calico",
+            "network.calico={ipipMode: Always, vxlanMode: Never, poolName: old, blockSize: 24, dataplane: iptables}",
+        ),
+        ("network.plugin=flannel", "network.flannel={port: 4789, vni: 7, directRouting: true}"),
+    ] {
+        let mut world = World::new();
+        world.assignments = vec![plugin, settings];
+        let objects = |world: &mut World| {
+            let groups =
+                world.with_inputs(|inputs, _| Cluster::new(inputs)?.groups().map_err(Refusal::Input));
+            Vec::from_iter(groups.unwrap().into_iter().flat_map(|group| group.objects))
+        };
+        let running = objects(&mut world);
+        running.iter().for_each(|object| world.object(&crate::objects::path(object), object.clone()));
+        let pools = Vec::from_iter(running.iter().filter(|object| object["kind"] == "IPPool"));
+        world.object("/apis/crd.projectcalico.org/v1/ippools", json!({"items": pools}));
+        world.assignments = vec![plugin];
+        let (found, left) = world.reconcile();
+        assert_eq!(left, "", "{found:?}");
+        assert!(objects(&mut world) == running, "{found:?}");
+    }
 }
