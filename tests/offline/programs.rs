@@ -113,6 +113,10 @@ fn what_would_break_a_host_is_refused_with_the_way_forward() {
         etcd.extraArgs.heartbeat-interval=500 => five heartbeats
         etcd.extraArgs.listen-metrics-urls=http://0.0.0.0:2379 => both on port 2379
         etcd.extraArgs.enable-v2=true & kubernetes.version=1.35.0 => etcd 3.5 was the last
+        etcd.extraArgs.enable-grpc-gateway=false => members and backups
+        etcd.extraArgs={tls-min-version: TLS1.3, cipher-suites: TLS_AES_128_GCM_SHA256} => beside TLS 1.3 alone
+        API.disable-admission-plugins=ServiceAccount => no pod can call the API
+        kubelet.config.cgroupsPerQOS=false => `kubelet.config.enforceNodeAllocatable`
         API.bind-address=192.0.2.11 => 127.0.0.1
         API.authorization-mode=RBAC => include Node,RBAC
         API.event-ttl=1d => a duration

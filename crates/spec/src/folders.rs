@@ -5,21 +5,23 @@ use std::path::Path;
 
 use crate::checks::Checks;
 use crate::programs::Stated;
-use crate::{Host, HostPath, KUBELET_FOLDER, Role, Spec};
+use crate::{Host, HostPath, Role, Spec};
 
+const KUBELET_FOLDER: &str = "/var/lib/kubelet";
 /// Keelson's, and those of the programs that it runs.
 const OWN: &str = "/etc/kubernetes /etc/keelson /opt/keelson /var/lib/keelson /opt/cni /var/lib/cni \
                    /var/lib/calico /var/log/pods /var/log/containers";
 /// The system owns all that is in these.
-const SYSTEM: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /proc /root/.ssh /run /sbin /snap /sys /usr \
+const SYSTEM: &str = "/bin /boot /dev /etc /lib /lib32 /lib64 /proc /root/.ssh /run /sbin /snap /sys \
+                      /usr/bin /usr/include /usr/lib /usr/lib64 /usr/libexec /usr/sbin /usr/share /usr/src \
                       /var/cache/apt /var/lock /var/run /var/spool /var/lib/apt /var/lib/cloud /var/lib/dbus \
                       /var/lib/dnf /var/lib/dpkg /var/lib/rpm /var/lib/selinux /var/lib/snapd /var/lib/systemd \
                       /var/log/journal /usr/local/bin /usr/local/etc /usr/local/lib /usr/local/sbin";
 /// Parts of those in which an operator may make directories.
-const OPEN: [&str; 3] = ["/usr/local", "/dev/shm", "/etc/etcd"];
+const OPEN: [&str; 2] = ["/dev/shm", "/etc/etcd"];
 /// Shared by many, so only a directory inside will do.
 const SHARED: &str = "/dev/shm /media /usr/local/share /usr/local/src /var/cache /var/local /var/mail /var/opt \
-                      /var/tmp /var/www /var/lib/docker";
+                      /var/tmp /var/www";
 
 struct Folder {
     field: String,
@@ -62,7 +64,8 @@ fn fault(path: &str) -> Option<String> {
         Some(format!("overlaps the system's {tree}"))
     } else {
         let is_shared = SHARED.split(' ').any(|shared| inside == Path::new(shared));
-        let is_for_data = ["etcd", "containerd", "kubelet", "backup"].iter().any(|word| path.contains(word));
+        let is_for_data =
+            ["etcd", "containerd", "kube", "k8s", "data", "backup"].iter().any(|word| path.contains(word));
         (is_shared || (is_home && !is_for_data))
             .then(|| "is a directory that the system or a user shares".into())
     }

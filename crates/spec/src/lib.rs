@@ -40,7 +40,7 @@ pub use file::FROM_ENVIRONMENT;
 pub use flags::*;
 pub use host::*;
 pub use network::*;
-pub use programs::{KUBELET_FOLDER, KubeletOf};
+pub use programs::KubeletOf;
 pub use secret::*;
 pub use security::*;
 pub use system::*;

@@ -3,8 +3,6 @@
 use super::{Program, Section, Stated};
 use crate::{Host, Spec, forms};
 
-pub const KUBELET_FOLDER: &str = "/var/lib/kubelet";
-
 pub struct KubeletOf<'a> {
     /// The host's own, if it has any, and then the cluster's.
     sections: Vec<Section<'a>>,
@@ -50,11 +48,6 @@ impl KubeletOf<'_> {
     /// Zero if it serves no health check.
     pub fn health_port(&self) -> u16 {
         self.port_of("healthz-port healthzPort").unwrap_or(10248)
-    }
-
-    /// Where it keeps its pods' volumes.
-    pub fn folder(&self) -> String {
-        self.get("root-dir").unwrap_or_else(|| KUBELET_FOLDER.into())
     }
 
     pub fn provider_id(&self) -> Option<String> {

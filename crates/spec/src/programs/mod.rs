@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-pub use kubelet::{KUBELET_FOLDER, KubeletOf};
+pub use kubelet::KubeletOf;
 pub(crate) use upstream::NAMES as UPSTREAM_NAMES;
 
 use crate::checks::Checks;

@@ -15,6 +15,10 @@ pub(super) fn check(spec: &Spec, checks: &mut Checks) {
         "make `election-timeout` ten times `heartbeat-interval`",
     );
     ordered([(beat, 100.0), (election, 1000.0)], |beat, election| beat * 5.0 <= election, wrong, checks);
+    let is_newest = etcd.flag("tls-min-version").is_some_and(|oldest| oldest.text == "TLS1.3");
+    if let Some(suites) = etcd.flag("cipher-suites").filter(|suites| is_newest && !suites.text.is_empty()) {
+        checks.refuse(&suites.field, fault("cannot stand beside TLS 1.3 alone", "remove it"));
+    }
     for program in [Program::ControllerManager, Program::Scheduler] {
         let section = Section::of(spec, program);
         let flag = |name| section.flag(&format!("leader-elect-{name}"));
@@ -117,6 +121,11 @@ fn check_api_server(spec: &Spec, checks: &mut Checks) {
         if let Some(Stated { field, .. }) = flag(name) {
             checks.note(&field, Problem::new(format!("`{field}` is set, and {consequence}")));
         }
+    }
+    if server.disable_admission_plugins.iter().any(|plugin| plugin.as_str() == "ServiceAccount") {
+        let fault =
+            fault("has ServiceAccount, without which no pod can call the API", "take it off the list");
+        checks.refuse("kubernetes.apiServer.disableAdmissionPlugins", fault);
     }
     let field = "kubernetes.apiServer.enableAdmissionPlugins";
     for plugin in &server.enable_admission_plugins {
@@ -231,6 +240,31 @@ fn check_kubelet(spec: &Spec, host: &Host, kubelet: &KubeletOf, checks: &mut Che
         "needs pulls that are not serialised",
         hint,
     );
+
+    let enforced = kubelet.stated("enforce-node-allocatable enforceNodeAllocatable");
+    let enforces_none = enforced.is_some_and(|enforced| enforced.text.is_empty());
+    let is_off = |text: &str| forms::switch(text) == Some(false);
+    let hint = "set `kubelet.config.enforceNodeAllocatable` to []";
+    needs(
+        "cgroups-per-qos cgroupsPerQOS",
+        &is_off,
+        enforces_none,
+        "leaves no cgroup to enforce limits on",
+        hint,
+    );
+
+    // The hosts may have them from elsewhere.
+    let protection = kubelet.stated("protect-kernel-defaults protectKernelDefaults");
+    let sysctls = ["vm.overcommit_memory", "kernel.panic", "kernel.panic_on_oops"];
+    if let Some(Stated { field, .. }) = protection.filter(|stated| forms::switch(&stated.text) == Some(true))
+        && !sysctls.iter().all(|name| spec.system.sysctls.contains_key(*name))
+    {
+        let note =
+            Problem::new(format!("with `{field}`, the kubelet starts only if the kernel has its settings"));
+        let hint =
+            "set vm.overcommit_memory=1, kernel.panic=10 and kernel.panic_on_oops=1 in `system.sysctls`";
+        checks.note(&field, note.hint(hint));
+    }
 
     let driver = kubelet.stated("cgroup-driver cgroupDriver");
     if driver.as_ref().is_none_or(|driver| driver.text == "systemd") != super::containerd::uses_systemd(spec)

@@ -72,10 +72,10 @@ fn own_file(program: Program, name: &str) -> Option<String> {
     use Program::*;
     let short_name = if program == Scheduler { "scheduler" } else { "controller-manager" };
     let path = match (program, name) {
-        (Etcd, "cert-file") => "etcd/server.crt",
-        (Etcd, "key-file") => "etcd/server.key",
-        (Etcd, "peer-cert-file") => "etcd/peer.crt",
-        (Etcd, "peer-key-file") => "etcd/peer.key",
+        (Etcd, "cert-file" | "client-cert-file") => "etcd/server.crt",
+        (Etcd, "key-file" | "client-key-file") => "etcd/server.key",
+        (Etcd, "peer-cert-file" | "peer-client-cert-file") => "etcd/peer.crt",
+        (Etcd, "peer-key-file" | "peer-client-key-file") => "etcd/peer.key",
         (Etcd, "trusted-ca-file" | "peer-trusted-ca-file") | (ApiServer, "etcd-cafile") => "etcd/ca.crt",
         (ApiServer, "tls-cert-file") => "apiserver.crt",
         (ApiServer, "tls-private-key-file") => "apiserver.key",
@@ -210,6 +210,9 @@ impl Case<'_> {
                 "would drop the other members at every start",
                 "remove it, and use `keelson restore`",
             ),
+            "enable-grpc-gateway" => {
+                unless(!self.is_off(), "would switch off the endpoint for members and backups", "remove it")
+            }
             "proxy" => self.only("off", "would leave the member without data", "remove it"),
             "client-cert-allowed-hostname" => {
                 self.only("", "would lock out the API server and Keelson", "remove it")
