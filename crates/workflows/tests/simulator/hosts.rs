@@ -150,6 +150,19 @@ fn api_servers_restart_apart_and_before_their_loopback_certificate_ends() {
 }
 
 #[test]
+fn each_kube_vip_release_is_told_the_prefix_in_its_own_way() {
+    for (version, variable) in [("0.8.9", "vip_cidr"), ("0.9.0", "vip_subnet")] {
+        let api = format!("api={{virtualIp: 10.0.0.99, kubeVip: {{enabled: true, version: {version}}}}}");
+        let pod =
+            wanted(&World::new(spec(&HOSTS, &[&api])), "ce1", "/etc/kubernetes/manifests/kube-vip.yaml");
+        assert_eq!(
+            Vec::from_iter(["vip_cidr", "vip_subnet"].into_iter().filter(|name| pod.contains(name))),
+            [variable]
+        );
+    }
+}
+
+#[test]
 fn a_new_host_joins_every_no_proxy_and_restarts_nothing() {
     let proxy = ["proxy.https=http://proxy.example:3128"];
     let mut world = World::installed(spec(&["ce1", "w2"], &proxy));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use keelson_pki::{Authority, Identity, Kubeconfig};
-use keelson_spec::{Host, KubeVipPeer};
+use keelson_spec::{Host, KubeVipPeer, Version};
 use serde_json::{Value, json};
 
 use super::interface;
@@ -73,12 +73,14 @@ fn settings<'a>(cluster: &Cluster<'a>, host: &Host, facts: &Facts) -> BTreeMap<&
     let spec = cluster.spec;
     let (api, kube_vip) = (&spec.api, &spec.api.kube_vip);
     let address = api.virtual_ip.unwrap_or(host.address);
+    // Before 0.9, `vip_subnet` was a suffix with its slash.
+    let prefix_variable = if kube_vip.version < Version::new(0, 9, 0) { "vip_cidr" } else { "vip_subnet" };
     let mut settings = BTreeMap::from([
         ("HOME", FOLDER.into()),
         ("port", api.port.to_string()),
         ("vip_nodename", host.name.to_string()),
         ("vip_interface", interface(kube_vip.interface.as_deref(), host, facts, address).into()),
-        ("vip_subnet", if address.is_ipv4() { "32" } else { "128" }.into()),
+        (prefix_variable, if address.is_ipv4() { "32" } else { "128" }.into()),
         ("vip_arp", kube_vip.uses_arp().to_string()),
         ("vip_leaderelection", kube_vip.uses_arp().to_string()),
         ("vip_leaseduration", "5".into()),
