@@ -22,8 +22,8 @@ const DOWN: [&str; 9] = [
     "Host is down",
 ];
 
-/// OpenSSH's or sudo's words, what they mean, and the way out.
-const REFUSALS: [(&str, &str, &str); 9] = [
+/// OpenSSH's, sudo's or sudo-rs's words, what they mean, and the way out.
+const REFUSALS: [(&str, &str, &str); 12] = [
     (
         "IDENTIFICATION HAS CHANGED",
         "its SSH host key has changed",
@@ -46,6 +46,13 @@ const REFUSALS: [(&str, &str, &str); 9] = [
         "give the password with -K, or use another user",
     ),
     ("incorrect password", "sudo refused the password", "check the one given with -K"),
+    (
+        "interactive authentication is required",
+        "sudo asks for a password",
+        "give the password with -K, or use another user",
+    ),
+    ("Authentication failed, try again", "sudo refused the password", "check the one given with -K"),
+    ("I'm afraid I can't do that", "the user has no sudo right", "grant it, or log in as root"),
     ("sudoers", "the user has no sudo right", "grant it, or log in as root"),
     ("not allowed to", "the user has no sudo right", "grant it for all commands, or log in as root"),
     ("sudo: not found", "the user is not root, and the host has no sudo", "install sudo, or log in as root"),
