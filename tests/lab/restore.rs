@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::harness::{Lab, Run};
+use crate::harness::{Lab, Run, eventually};
 use crate::workload::stage;
 
 const NEW: [&str; 2] = ["--set", "kubernetes.version=1.34.3"];
@@ -36,12 +36,28 @@ fn a_restore_undoes_an_upgrade_and_takes_no_snapshot_that_cannot_work() {
     lab.change(&["restore", snapshot]).exits(2).says("encrypted with a key that is gone: key1");
     assert_secret_is_kept(&lab);
 
+    an_empty_chain_does_not_outlive_kube_proxy(&lab);
+    the_only_keyring_is_rebuilt(&lab);
     a_full_etcd_has_a_way_out(&lab);
     a_released_backup_is_restored(&lab);
 }
 
 fn assert_secret_is_kept(lab: &Lab) {
     assert_eq!(lab.kubectl(&["get", "secret", "kept", "-o", "jsonpath={.data.key}"]).ok(), "cHJlY2lvdXM=");
+}
+
+/// A restore leaves such a chain when the API's endpoint goes and kube-proxy hears no more.
+fn an_empty_chain_does_not_outlive_kube_proxy(lab: &Lab) {
+    let empty = "chain=$(nft list table ip kube-proxy | sed -n 's|^\\tchain \\(endpoint.*default/kubernetes/.*\\) {|\\1|p')
+        nft flush chain ip kube-proxy $chain && ! curl -skm 1 https://10.233.0.1 && systemctl restart kube-proxy";
+    lab.ssh("w1", empty).exits(0);
+    eventually("the API's Service", 10, || lab.ssh("w1", "curl -skm 1 https://10.233.0.1"));
+}
+
+fn the_only_keyring_is_rebuilt(lab: &Lab) {
+    lab.ssh("cp1", ": >/var/lib/keelson/keyring.json").exits(0);
+    lab.change(&["apply"]).exits(0).says("Plan: 1 step on 1 host; nothing restarts");
+    lab.keelson(&["status"]).exits(0);
 }
 
 fn a_full_etcd_has_a_way_out(lab: &Lab) {

@@ -51,7 +51,10 @@ pub fn add(cluster: &Cluster, host: &Host, facts: &Facts, wanted: &mut Wanted) {
         let wait = r#"until nft list tables | grep -qx "table $0 kube-proxy"; do kill -0 $MAINPID || break; sleep 0.2; done"#;
         let family = nft_family(&spec.network.pod_cidrs[spec.network.pod_cidrs.len() - 1]);
         let wait = CommandLine::new("-/usr/bin/timeout").words(["10", "/bin/sh", "-c", wait, family]);
+        let script = File::script("empty-chains", include_str!("../../scripts/empty-chains.sh"));
+        unit = unit.exec("ExecStartPre", &CommandLine::new("-/bin/sh").words([&script.path]));
         unit = unit.exec("ExecStartPost", &wait);
+        wanted.files.push(script);
     }
     let mut service = Service::new(unit, Tier::Node)
         .reading([config, kubeconfig, identity, cluster.trust(Authority::Cluster)])
