@@ -17,6 +17,7 @@ pub const BEFORE_ADOPTION: &str = "/var/lib/keelson/before-adoption";
 
 pub const CLUSTER_CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const ADMIN_KUBECONFIG: &str = "/etc/kubernetes/admin.conf";
+pub const ENCRYPTION: &str = "/etc/kubernetes/encryption.yaml";
 /// A link that the kubelet moves as it renews its certificate.
 pub const KUBELET_IDENTITY: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 pub const HOSTS: &str = "/etc/hosts";

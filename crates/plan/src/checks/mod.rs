@@ -2,6 +2,7 @@
 
 pub mod data_folders;
 pub mod fixed;
+mod keys_in_use;
 pub mod ownership;
 pub mod preflight;
 pub mod support;

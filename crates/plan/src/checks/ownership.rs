@@ -21,7 +21,7 @@ fn keyring_on(facts: &Facts) -> Option<Result<Keyring, String>> {
     facts.text(paths::KEYRING).map(|text| Keyring::parse(text).map_err(|cause| cause.to_string()))
 }
 
-/// The newest keyring that any host has whole. None only if every control plane answered and has none.
+/// The newest keyring that any host has whole, or else the keys in use. None only if every control plane answered.
 pub fn find_keyring(spec: &Spec, observed: &Observed) -> Result<Option<Keyring>, Refusal> {
     let mut problems = Problems::default();
     let mut found = Vec::new();
@@ -45,7 +45,7 @@ pub fn find_keyring(spec: &Spec, observed: &Observed) -> Result<Option<Keyring>,
             );
         }
     }
-    problems.or_ok(newest).map_err(Refusal::Hosts)
+    problems.or_ok(newest.or_else(|| super::keys_in_use::keyring(spec, observed))).map_err(Refusal::Hosts)
 }
 
 /// Why there are no keys, where hosts have a keyring and none can be read.
@@ -149,8 +149,11 @@ pub fn check(inputs: Inputs) -> Result<(), Problems> {
         return Err(problem.hint("run `keelson adopt` again").into());
     }
     let mut problems = Problems(strangers(inputs).into_iter().map(|(_, problem)| problem).collect());
-    let holds_keys = |facts| {
-        keyring_on(facts).is_some_and(|own| own.is_ok_and(|own| own.cluster_id == keyring.cluster_id))
+    let holds_keys = |facts: &Facts| {
+        let id = keyring_on(facts).and_then(Result::ok).map(|own| own.cluster_id);
+        let uses_them =
+            || Record::of(facts).ok()?.filter(|_| facts.managed.contains(paths::ADMIN_KUBECONFIG));
+        id.or_else(|| Some(uses_them()?.cluster_id)).is_some_and(|id| id == keyring.cluster_id)
     };
     let is_new = goal.converges() && !observed.hosts.values().any(holds_keys);
     if is_new && problems.is_empty() {

@@ -77,7 +77,7 @@ fn encryption_config(cluster: &Cluster) -> File {
         "kind": "EncryptionConfiguration",
         "resources": [{"resources": ["secrets"], "providers": providers}],
     });
-    File::secret("/etc/kubernetes/encryption.yaml", yaml(&config))
+    File::secret(paths::ENCRYPTION, yaml(&config))
 }
 
 /// In minutes. The API server calls itself with a certificate that only a restart renews, and which lasts one year

@@ -224,6 +224,29 @@ fn a_damaged_record_or_keyring_is_mended_from_the_other_hosts() {
 }
 
 #[test]
+fn with_every_keyring_damaged_the_keys_in_use_stay() {
+    let simulator = Simulator::new(running(), 1);
+    simulator.succeeds(rotation(Rotation::TrustNewAuthorities));
+    simulator.succeeds(rotation(Rotation::ReadWithNewKey));
+    let mut world = simulator.world.borrow().clone();
+    let before = world.plan(&Goal::Converge).unwrap().1;
+    for host in &HOSTS[..3] {
+        world.facts(host).files.insert(paths::KEYRING.into(), file(""));
+    }
+    let after = world.plan(&Goal::Converge).unwrap().1;
+    assert!(after.encryption_keys == before.encryption_keys && after.authorities[0] == before.authorities[0]);
+    assert_eq!(
+        world.changes(&Goal::Converge),
+        ["ce1", "ce2", "ce3"].map(|host| format!("{host}: store the cluster's keys"))
+    );
+
+    world.facts("ce2").files.remove(paths::ENCRYPTION);
+    let simulator = Simulator::new(world, 1);
+    simulator.refuses(apply, "cannot use /var/lib/keelson/keyring.json on ce1");
+    simulator.succeeds(reach(Goal::Reset));
+}
+
+#[test]
 fn a_damaged_record_does_not_make_a_stranger_one_of_ours() {
     let mut world = running();
     *world.facts("w4") = World::installed(spec(&["ce7", "w4"], &[])).facts("w4").clone();
