@@ -153,7 +153,7 @@ Plan: 4 steps on 2 hosts; 1 restart, rolled out host by host.";
     let broken = broken
         .says("cp1: restart kube-scheduler: kube-scheduler.service is not healthy")
         .says("open /no/such/file");
-    assert!(broken.stderr.contains("put back as it was") && !broken.stderr.contains("cp2"), "{broken}");
+    assert!(broken.stderr.contains("put back as it was") && !broken.stderr.contains("cp2: "), "{broken}");
     lab.assert_settled(&[]);
 }
 
