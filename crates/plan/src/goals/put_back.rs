@@ -52,7 +52,16 @@ pub fn put_back(changes: &Changes, begun: usize) -> Vec<Action> {
     let must_restart = |service: &&&Service| {
         !back.retire.contains(&service.unit) && undone.iter().any(|path| service.reads(path))
     };
-    let restarted: Vec<_> = begun.iter().filter(must_restart).collect();
+    // Otherwise a certificate that stays would leave its service owing a restart.
+    let has_renewed = |service: &&&Service| {
+        let unit = &service.unit;
+        facts.is_active(unit)
+            && !facts.pending.contains(unit)
+            && !back.settled.contains(unit)
+            && !back.retire.contains(unit)
+    };
+    let restarted: Vec<_> =
+        begun.iter().filter(must_restart).chain(untouched.iter().filter(has_renewed)).collect();
     back.pending = restarted.iter().map(|service| service.unit.clone()).collect();
 
     let start = |unit: &String| Action::Start { unit: unit.clone(), verb: Verb::Start, probe: None };

@@ -55,6 +55,20 @@ fn a_failed_proof_puts_the_whole_host_back() {
 }
 
 #[test]
+fn an_upgrade_that_fails_at_its_first_restart_leaves_nothing_owing() {
+    let simulator = Simulator::new(wanting(&HOSTS, &["kubernetes.version=1.34.3"]), 1);
+    simulator.fail_when(|world, host, action| {
+        matches!(action, Action::Start { unit, .. } if unit == "kube-apiserver.service")
+            && host.is_some_and(|host| {
+                world.hosts[host].files.values().any(|file| file.text.expose().contains("kubelet/1.34.3"))
+            })
+    });
+    simulator.fails_with(apply, "not done");
+    simulator.said("The host was put back");
+    assert!(simulator.world.borrow().hosts.values().all(|facts| facts.pending.is_empty()));
+}
+
+#[test]
 fn a_run_that_dies_before_the_proof_does_not_let_the_next_go_past_it() {
     for (assignment, poison) in CHANGES {
         let simulator = poisoned(assignment, poison);
