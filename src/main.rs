@@ -25,6 +25,7 @@ mod terminal;
 mod transfers;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -50,7 +51,7 @@ fn main() -> ExitCode {
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(Box::pin(work));
-    // A prompt that was interrupted still holds a thread.
-    runtime.shutdown_background();
+    // Tasks remove their sockets as they are dropped, but a prompt that was interrupted holds its thread for ever.
+    runtime.shutdown_timeout(Duration::from_secs(1));
     result
 }
