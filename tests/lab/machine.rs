@@ -192,7 +192,7 @@ fn a_newcomers_machine_with_cgroup_v2_runs_a_lab_from_servers_in_upstreams_layou
     machine.ssh("keelson lab ssh w2 -- cat /sys/fs/cgroup/kubepods.slice/cgroup.controllers").says("memory");
     // The default proxy mode, on a kernel that had loaded nothing for it.
     machine.ssh("keelson lab ssh w1 -- nft list table ip kube-proxy").says("kube-dns");
-    stage(&machine.ssh("keelson lab exec -- keelson check").exits(0).stdout);
+    stage(&machine.ssh("keelson lab exec -- keelson check --wait 120").exits(0).stdout);
     // The hosts must leave the machine's own swap alone.
     assert_eq!(machine.ssh("wc -l </proc/swaps").ok(), "2");
     let groups = || machine.ssh("find /sys/fs/cgroup -name '*keelson*'").ok();

@@ -77,11 +77,13 @@ impl NetworkCheck<'_> {
         let start = Instant::now();
         loop {
             let mut by_host: BTreeMap<String, Vec<&mut Probe>> = BTreeMap::new();
-            for probe in probes.iter_mut().filter(|probe| probe.failed()) {
+            for probe in probe::unsettled(probes) {
                 by_host.entry(probe.from.clone()).or_default().push(probe);
             }
-            try_join_all(by_host.iter_mut().map(|(host, probes)| self.send_from(host, probes, &question)))
-                .await?;
+            let limit = probe::limit(start.elapsed());
+            let sent =
+                by_host.iter_mut().map(|(host, probes)| self.send_from(host, probes, &question, limit));
+            try_join_all(sent).await?;
             if !probes.iter().any(Probe::failed) || start.elapsed() >= patience {
                 return Ok(());
             }
@@ -89,8 +91,19 @@ impl NetworkCheck<'_> {
         }
     }
 
-    async fn send_from(&self, host: &str, probes: &mut [&mut Probe], question: &Question) -> Result<()> {
-        let first = [include_str!("../scripts/probe.sh").into(), "probe".into(), question.escaped()];
+    async fn send_from(
+        &self,
+        host: &str,
+        probes: &mut [&mut Probe],
+        question: &Question,
+        limit: Duration,
+    ) -> Result<()> {
+        let first = [
+            include_str!("../scripts/probe.sh").into(),
+            "probe".into(),
+            limit.as_secs().to_string(),
+            question.escaped(),
+        ];
         let paths = probes.iter().enumerate().map(|(index, probe)| probe.argument(index));
         let arguments = first.into_iter().chain(paths).collect();
         let script = Script { name: "probe", text: r#"exec bash -c "$@""#, arguments };

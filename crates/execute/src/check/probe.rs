@@ -2,8 +2,10 @@
 //!
 //! Every probe is a DNS query, so that CoreDNS, which a cluster has anyway, can be the far end of each.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -118,6 +120,20 @@ impl Probe {
     }
 }
 
+/// How long a probe may take once others have failed for that long. A busy host needs over a second just to start them.
+pub(super) fn limit(failing_for: Duration) -> Duration {
+    (Duration::from_secs(1) + failing_for / 4).min(Duration::from_secs(10))
+}
+
+/// Those to send again. Silence proves a policy only beside answers to the host's other probes.
+pub(super) fn unsettled(probes: &mut [Probe]) -> impl Iterator<Item = &mut Probe> {
+    let failing: HashSet<String> =
+        probes.iter().filter(|probe| probe.failed()).map(|probe| probe.from.clone()).collect();
+    probes
+        .iter_mut()
+        .filter(move |probe| probe.failed() || probe.test == Test::Policy && failing.contains(&probe.from))
+}
+
 fn read_reply(output: &str) -> Option<(u32, Vec<u8>)> {
     let mut words = output.split_whitespace();
     let microseconds = words.next()?.parse().ok()?;
@@ -169,6 +185,15 @@ mod tests {
         assert_eq!(judged(Test::Udp, "124", "3").failure.unwrap(), "no answer");
         let refused = "probe: /dev/tcp/192.0.2.1/53: Connection refused";
         assert_eq!(judged(Test::Tcp, "1", refused).failure.unwrap(), "connection refused");
+    }
+
+    #[test]
+    fn a_busy_host_gets_more_time_and_its_silence_proves_no_policy() {
+        assert_eq!([0, 8, 600].map(|after| limit(Duration::from_secs(after)).as_secs()), [1, 3, 10]);
+        let mut probes = [judged(Test::Policy, "124", ""), judged(Test::Tcp, "124", "")];
+        assert_eq!(unsettled(&mut probes).count(), 2);
+        probes[1] = judged(Test::Tcp, "0", "85 00 2a");
+        assert_eq!(unsettled(&mut probes).count(), 0);
     }
 
     #[test]

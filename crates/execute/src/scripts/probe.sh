@@ -1,6 +1,6 @@
 #!/bin/bash
 # Sends a DNS query along many paths at once, with Bash's own sockets.
-# Arguments: the query as printf escapes, then INDEX,PROTOCOL,ADDRESS,PORT,BYTES,PROCESS for each path.
+# Arguments: the seconds that each may take, the query as printf escapes, then INDEX,PROTOCOL,ADDRESS,PORT,BYTES,PROCESS for each path.
 # Without a process it starts from the host. Prints "INDEX STATUS OUTPUT" for each.
 export LC_ALL=C
 
@@ -25,12 +25,12 @@ ask() {
 }
 export -f ask
 
-query=$1
-shift
+seconds=$1 query=$2
+shift 2
 for path; do
   {
     IFS=, read -r index protocol address port bytes process <<<"$path"
-    output=$(timeout 1 nsenter --target "${process:-$$}" --net \
+    output=$(timeout "$seconds" nsenter --target "${process:-$$}" --net \
       bash -c 'ask "$@"' probe "$query" "$protocol" "$address" "$port" "$bytes" 2>&1)
     echo "$index $? ${output//$'\n'/ }"
   } &
