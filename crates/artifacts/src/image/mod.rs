@@ -225,6 +225,15 @@ impl Shared {
 
     /// An OCI layout in a tar archive, with the image under each of these names.
     pub async fn archive(self: &Arc<Self>, image: &Image, arch: Arch, names: Vec<String>) -> Result<Blob> {
+        // The root's digest stands for all below it, so only the archive itself is read and checked again.
+        let key = format!("archive of {} for {arch} as {names:?}", self.root(image).await?.sha256);
+        let recalled = key.clone();
+        let made = move |store: &Self| {
+            Ok(store.cache.recall(&recalled).and_then(|sum: Sha256| store.cache.get(&sum)))
+        };
+        if let Some(archive) = blocking(self, made).await? {
+            return Ok(archive);
+        }
         let pulled = self.pull(image, arch).await?;
         let root = Descriptor::of(&pulled.root, oci::read::<Manifest>(&pulled.root)?.media_type());
         let named =
@@ -236,10 +245,6 @@ impl Shared {
         ]);
         files.extend(pulled.blobs().map(|blob| (format!("blobs/sha256/{}", blob.sha256), blob.clone())));
         blocking(self, move |store| {
-            let key = format!("archive {:?}", Vec::from_iter(files.values().map(|blob| &blob.sha256)));
-            if let Some(blob) = store.cache.recall(&key).and_then(|sum: Sha256| store.cache.get(&sum)) {
-                return Ok(blob);
-            }
             let blob = store.cache.build(None, |to| crate::archive::pack(&files, to))?;
             store.cache.record(&key, &typed(&blob.sha256))?;
             Ok(blob)
