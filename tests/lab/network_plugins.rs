@@ -265,6 +265,11 @@ fn cilium_carries_traffic_beside_multus_and_the_gateway_api() {
         // The agent must leave the cgroups and the kernel's settings alone, which the lab shares with this machine.
         "cgroup": {"autoMount": {"enabled": false}},
         "sysctlfix": {"enabled": false},
+        // The chart's own lists, less the two that lab hosts may lack: SYS_MODULE and SYS_RESOURCE.
+        "securityContext": {"capabilities": {
+            "ciliumAgent": ["CHOWN", "KILL", "NET_ADMIN", "NET_RAW", "IPC_LOCK", "SYS_ADMIN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID", "SYSLOG"],
+            "cleanCiliumState": ["NET_ADMIN", "SYS_ADMIN"],
+        }},
         // The images have no Envoy.
         "envoy": {"enabled": false},
         "disableEnvoyVersionCheck": true,
