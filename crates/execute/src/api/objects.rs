@@ -1,5 +1,7 @@
 //! Applying and pruning objects.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -10,6 +12,9 @@ use serde_json::{Value, json};
 
 use super::Api;
 use crate::patience::{Final, keep_trying};
+
+/// A new kind, or a system namespace of a new cluster, can take a moment to appear.
+const TIME_TO_APPEAR: Duration = Duration::from_secs(30);
 
 impl Api {
     /// One of Keelson's own objects.
@@ -23,11 +28,11 @@ impl Api {
             self.delete_and_wait(path).await?;
         }
         let query = format!("{path}?fieldManager=keelson&force=true");
-        let applied = keep_trying(self.limit.min(std::time::Duration::from_secs(30)), || async {
+        let start = Instant::now();
+        let applied = keep_trying(self.limit, || async {
             let answer =
                 self.call(Method::PATCH, &query, Some(("application/apply-patch+yaml", object))).await?;
-            // A new kind, or a system namespace of a new cluster, can take a moment to appear.
-            let may_pass = answer.status == StatusCode::NOT_FOUND;
+            let may_pass = answer.status == StatusCode::NOT_FOUND && start.elapsed() < TIME_TO_APPEAR;
             answer.ok().map_err(|error| if may_pass { error } else { Final(error).into() })
         });
         applied.await.map(drop).with_context(|| format!("cannot apply {}", objects::short_name(path)))
