@@ -16,7 +16,7 @@ while read -r host; do give_python "$host"; done <"$WORK/hosts"
 
 # shellcheck disable=SC2016 # it is the lab's variable
 ssh_config=$(lab exec -- sh -c 'echo "${KUBECONFIG%/*}/ssh_config"')
-export ANSIBLE_HOME=$WORK/ansible ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3 ANSIBLE_SSH_COMMON_ARGS="-F $ssh_config"
+export ANSIBLE_HOME=$WORK/ansible ANSIBLE_SSH_COMMON_ARGS="-F $ssh_config"
 export ANSIBLE_SSH_CONTROL_PATH_DIR=$WORK/sockets
 
 ours() { measure_in_lab keelson exec -- 'uname -r'; }
@@ -30,5 +30,6 @@ row 'warming up' ansible
 theirs ANSIBLE_FORKS=50
 rm "$WORK"/.samples.* "$WORK/.rows"
 
-compare 'a command on 50 hosts' keelson=ours 'ansible=theirs ANSIBLE_FORKS=5' \
-  'ansible, 50 forks and pipelining=theirs ANSIBLE_FORKS=50 ANSIBLE_PIPELINING=1'
+python=ANSIBLE_PYTHON_INTERPRETER=/usr/bin/python3
+compare 'a command on 50 hosts' keelson=ours 'ansible as it comes=theirs' "ansible, told where Python is=theirs $python" \
+  "ansible, also with 50 forks and pipelining=theirs $python ANSIBLE_FORKS=50 ANSIBLE_PIPELINING=1"
