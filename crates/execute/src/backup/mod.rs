@@ -6,31 +6,30 @@ mod bolt;
 mod bucket;
 mod contents;
 mod sealed;
+mod snapshot;
 pub mod stored;
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, Write};
+use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_pki::{Keyring, Time};
 use keelson_plan::Settings;
-use keelson_spec::{Name, Version};
-use reqwest::Method;
-use ring::digest::{Context as Digest, SHA256};
+use keelson_spec::Version;
+use ring::digest::SHA256;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tempfile::NamedTempFile;
-use tokio::time::timeout;
 
 pub use bucket::Bucket;
 pub use contents::Contents;
 pub use sealed::Sealed;
-
-use crate::Clients;
+pub use snapshot::snapshot;
 
 const LONGEST_SILENCE: std::time::Duration = std::time::Duration::from_secs(60);
+/// Large enough to make system calls cheap.
+const CHUNK: usize = 256 * 1024;
+const DAMAGED: &str = "its etcd snapshot is damaged, cut short or none at all";
 const FORMAT: u32 = 1;
 const MANIFEST: &str = "backup.json";
 const KEYRING: &str = "keyring.json";
@@ -74,30 +73,10 @@ impl std::str::FromStr for Recipient {
 pub struct Backup {
     pub snapshot: NamedTempFile,
     /// None for a bare snapshot, such as those that the hosts keep.
-    pub keys: Option<(Manifest, Keyring)>,
+    pub keys: Option<Keys>,
 }
 
-/// Asks etcd itself for a snapshot, which needs no binary on the host and leaves nothing there.
-pub async fn snapshot(clients: &Clients, member: &Name) -> Result<NamedTempFile> {
-    let request = clients
-        .http
-        .request(member, keelson_plan::Probe::etcd(&clients.spec), Method::POST, "/v3/maintenance/snapshot")
-        .await?;
-    let mut response = timeout(LONGEST_SILENCE, crate::http::send(member, request.json(&json!({}))))
-        .await??
-        .error_for_status()?;
-    let (mut snapshot, mut buffer) = (NamedTempFile::new()?, Vec::new());
-    while let Some(chunk) = timeout(LONGEST_SILENCE, response.chunk()).await?? {
-        buffer.extend_from_slice(&chunk);
-        while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
-            let message: Value = serde_json::from_slice(buffer.drain(..=end).as_slice())?;
-            let blob = message["result"]["blob"].as_str();
-            let blob = blob.with_context(|| format!("etcd on {member} says {}", message["error"]))?;
-            snapshot.write_all(&BASE64_STANDARD.decode(blob)?)?;
-        }
-    }
-    Ok(snapshot)
-}
+type Keys = (Manifest, Keyring);
 
 fn sha256(text: &str) -> String {
     hex::encode(ring::digest::digest(&SHA256, text.as_bytes()))
@@ -113,16 +92,20 @@ pub fn pack(
     let keys = keyring.to_json();
     let manifest =
         serde_json::to_string_pretty(&Manifest { keyring_sha256: sha256(&keys), ..manifest.clone() })?;
-    let mut archive = tar::Builder::new(sink);
+    let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK, sink));
     let entries: [(_, _, &mut dyn Read); 3] = [
         (MANIFEST, manifest.len() as u64, &mut manifest.as_bytes()),
         (KEYRING, keys.len() as u64, &mut keys.as_bytes()),
-        (SNAPSHOT, snapshot.as_file().metadata()?.len(), &mut snapshot.reopen()?),
+        (
+            SNAPSHOT,
+            snapshot.as_file().metadata()?.len(),
+            &mut BufReader::with_capacity(CHUNK, snapshot.reopen()?),
+        ),
     ];
     for (name, size, content) in entries {
         crate::observe::support::append(&mut archive, name, size, content)?;
     }
-    Ok(archive.finish()?)
+    Ok(archive.into_inner()?.flush()?)
 }
 
 /// Writes the backup into `file`, and reads all of it back.
@@ -154,7 +137,7 @@ pub fn write(
     }
     file.sync_all()?;
     file.rewind()?;
-    open(file.try_clone()?, &[&classic, &post_quantum]).context("it does not read back")?;
+    open(file, &[&classic, &post_quantum], std::io::sink()).context("it does not read back")?;
     Ok(file.rewind()?)
 }
 
@@ -173,38 +156,40 @@ fn read_from(source: impl Read, identity_file: Option<&Path>) -> Result<Backup> 
     let identities = identity_file
         .map(|file| load(file).with_context(|| format!("cannot read the key {}", file.display())));
     let identities = identities.transpose()?.unwrap_or_default();
-    open(
-        source,
-        &identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity).collect::<Vec<_>>(),
-    )
+    let identities =
+        Vec::from_iter(identities.iter().map(|identity| identity.as_ref() as &dyn age::Identity));
+    let mut snapshot = NamedTempFile::new()?;
+    let keys = open(source, &identities, &mut snapshot)?;
+    Ok(Backup { snapshot, keys })
 }
 
-fn open(mut source: impl Read, identities: &[&dyn age::Identity]) -> Result<Backup> {
+/// Checks all of it, and gives the snapshot to `sink`.
+fn open(mut source: impl Read, identities: &[&dyn age::Identity], sink: impl Write) -> Result<Option<Keys>> {
     // A pipe may give its first bytes one at a time.
     let mut start = Vec::new();
     source.by_ref().take(32).read_to_end(&mut start)?;
-    let mut source = BufReader::with_capacity(1 << 16, start.as_slice().chain(source));
-    let mut backup = Backup { snapshot: NamedTempFile::new()?, keys: None };
+    let source = BufReader::with_capacity(CHUNK, start.as_slice().chain(source));
     if start.starts_with(b"age-encryption.org/") {
         ensure!(!identities.is_empty(), "it is encrypted; name the key with --identity");
-        unpack(age::Decryptor::new_buffered(source)?.decrypt(identities.iter().copied())?, &mut backup)?;
+        unpack(age::Decryptor::new_buffered(source)?.decrypt(identities.iter().copied())?, sink).map(Some)
     } else if start.starts_with(MANIFEST.as_bytes()) {
-        unpack(source, &mut backup)?;
+        unpack(source, sink).map(Some)
     } else {
-        std::io::copy(&mut source, &mut backup.snapshot)?;
+        ensure!(snapshot::copy_is_whole(source, sink)?, DAMAGED);
+        Ok(None)
     }
-    check_snapshot(backup.snapshot.as_file_mut())?;
-    Ok(backup)
 }
 
-fn unpack(source: impl Read, backup: &mut Backup) -> Result<()> {
-    let (mut manifest, mut keys) = (String::new(), String::new());
+fn unpack(source: impl Read, mut sink: impl Write) -> Result<Keys> {
+    let (mut manifest, mut keys, mut is_whole) = (String::new(), String::new(), None);
     for entry in tar::Archive::new(source).entries()? {
         let mut entry = entry?;
         match entry.path()?.to_str() {
             Some(MANIFEST) => drop(entry.read_to_string(&mut manifest)?),
             Some(KEYRING) => drop(entry.read_to_string(&mut keys)?),
-            Some(SNAPSHOT) => drop(std::io::copy(&mut entry, &mut backup.snapshot)?),
+            Some(SNAPSHOT) if is_whole.is_none() => {
+                is_whole = Some(snapshot::copy_is_whole(entry, &mut sink)?)
+            }
             _ => {}
         }
     }
@@ -214,26 +199,9 @@ fn unpack(source: impl Read, backup: &mut Backup) -> Result<()> {
     }
     let manifest: Manifest = serde_json::from_value(manifest).context("its manifest is damaged")?;
     ensure!(manifest.keyring_sha256 == sha256(&keys), "its keys are damaged");
-    backup.keys = Some((manifest, Keyring::parse(&keys).context("cannot use its keys")?));
-    Ok(())
-}
-
-/// etcd ends a snapshot with the SHA-256 of the rest.
-fn check_snapshot(file: &mut File) -> Result<()> {
-    const DAMAGED: &str = "its etcd snapshot is damaged, cut short or none at all";
-    let length = file.metadata()?.len().checked_sub(32).filter(|length| *length > 0).context(DAMAGED)?;
-    file.rewind()?;
-    let (mut body, mut digest) =
-        (BufReader::with_capacity(1 << 20, (&*file).take(length)), Digest::new(&SHA256));
-    while let chunk @ [_, ..] = body.fill_buf()? {
-        digest.update(chunk);
-        let length = chunk.len();
-        body.consume(length);
-    }
-    let mut stated = [0; 32];
-    file.read_exact(&mut stated)?;
-    ensure!(digest.finish().as_ref() == stated, DAMAGED);
-    Ok(())
+    let keyring = Keyring::parse(&keys).context("cannot use its keys")?;
+    ensure!(is_whole == Some(true), DAMAGED);
+    Ok((manifest, keyring))
 }
 
 #[cfg(test)]
