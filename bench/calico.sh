@@ -39,7 +39,7 @@ for ((run = 0; run < RUNS; run++)); do
   row "$INSTALL" 'kubeadm script'
   LAB_DIR=$peer measure_in_lab "$peer/kubeadm.sh" "$LAB"
   # The script ends once its pods have addresses, where `apply` waits until Calico carries their traffic.
-  measure_on_top "$INSTALL" 'kubeadm script, until Calico is ready' kubectl --kubeconfig "$peer/run/$LAB/admin.conf" \
+  measure_on_top "$INSTALL" 'kubeadm script, until Calico is ready' "$peer/bin/kubectl" --kubeconfig "$peer/run/$LAB/admin.conf" \
     --namespace kube-system rollout status --timeout=180s daemonset/calico-node deployment/calico-kube-controllers
 done
 report
