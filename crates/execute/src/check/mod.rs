@@ -74,7 +74,8 @@ impl NetworkCheck<'_> {
     async fn send(&self, spec: &Spec, probes: &mut [Probe], patience: Duration) -> Result<()> {
         let name = format!("kubernetes.default.svc.{}", spec.dns.domain);
         let question = Question { name, answer: spec.network.service_cidrs[0].nth(1) };
-        let start = Instant::now();
+        // However long the first try took, one lost packet or busy moment is no fault.
+        let (start, mut must_repeat) = (Instant::now(), !patience.is_zero());
         loop {
             let mut by_host: BTreeMap<String, Vec<&mut Probe>> = BTreeMap::new();
             for probe in probe::unsettled(probes) {
@@ -84,9 +85,10 @@ impl NetworkCheck<'_> {
             let sent =
                 by_host.iter_mut().map(|(host, probes)| self.send_from(host, probes, &question, limit));
             try_join_all(sent).await?;
-            if !probes.iter().any(Probe::failed) || start.elapsed() >= patience {
+            if !probes.iter().any(Probe::failed) || (start.elapsed() >= patience && !must_repeat) {
                 return Ok(());
             }
+            must_repeat = false;
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     }
