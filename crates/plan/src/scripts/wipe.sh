@@ -20,24 +20,29 @@ each_match() (
     shift 2
   done
 )
+# Each goes on past a unit that is not there. The API server would wait for an etcd that is gone, and shims outlive containerd.
+# shellcheck disable=SC2086 # it is a list
+end_all() {
+  systemctl --no-block stop $units || true
+  systemctl kill --signal KILL $units kubepods.slice || true
+  systemctl stop $units kubepods.slice || true
+} 2>/dev/null
 unmount() {
-  mounts_in "$1" | while IFS= read -r point; do umount "$point" || true; done
-  left=$(mounts_in "$1")
-  [ -n "$left" ] || return 0
-  printf 'nothing was deleted, because this would not unmount:\n%s\n' "$left" >&2
+  for _ in 1 2 3 4 5 6 7 8 9 10; do
+    said=$(mounts_in "$1" | while IFS= read -r point; do umount "$point" || true; done 2>&1)
+    left=$(mounts_in "$1")
+    [ -n "$left" ] || return 0
+    # A killed process holds its mounts until it has gone, and a container that was just starting may have been missed.
+    end_all
+    sleep 0.3
+  done
+  printf '%s\nnothing was deleted, because this would not unmount:\n%s\n' "$said" "$left" >&2
   exit 1
 }
 delete() { rm -rf --one-file-system "$1"; }
 
 for unit in $units; do systemctl --quiet --no-reload disable "$unit" 2>/dev/null || true; done
-# Each goes on past a unit that is not there. The API server would wait for an etcd that is gone, and shims outlive containerd.
-# shellcheck disable=SC2086 # it is a list
-{
-  systemctl --no-block stop $units || true
-  systemctl kill --signal KILL $units kubepods.slice || true
-  systemctl stop $units kubepods.slice || true
-} 2>/dev/null
-
+end_all
 each_match unmount "$@"
 
 case $units in *kubelet*)
