@@ -137,6 +137,13 @@ impl Image {
         self.reference.parse().expect("made from a valid name")
     }
 
+    /// Whether it is Kubernetes' own or one of the catalogue's, where its makers publish it.
+    pub fn is_public(&self) -> bool {
+        let name = self.name();
+        let mut known = DATA.images.values().flat_map(|entry| &entry.repos);
+        name.registry() == "registry.k8s.io" || known.any(|repository| repository == name.repository())
+    }
+
     /// The kubelet looks an image up by its digest if the reference has one, and else by its tag.
     pub fn names_on_host(&self) -> Vec<String> {
         let name = self.name();
@@ -420,6 +427,15 @@ fn check(settings: &Artifacts) -> Problems {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_image_is_public_only_under_its_makers_name() {
+        let catalogue = Catalogue::new(&Spec::default()).unwrap();
+        let is_public = |reference| catalogue.image_for(reference).is_public();
+        assert!(is_public("quay.io/calico/node:v3.31.7") && is_public("registry.k8s.io/pause:3.10"));
+        assert!(!is_public("registry.example.com/calico/node:v3.31.7"));
+        assert!(!is_public("quay.io/calico/node-of-ours:v1"));
+    }
 
     #[test]
     fn every_default_of_every_supported_release_has_an_embedded_checksum() {

@@ -82,12 +82,12 @@ impl<'a> Artifact<'a> {
         }
     }
 
-    /// The user's files may have needed a login, and so may any image but Kubernetes' own.
+    /// The user's files may have needed a login, and so may their images.
     pub fn is_private(self) -> bool {
         match self {
             Self::Binaries(_) => false,
             Self::Download(_) => true,
-            Self::Image { image, .. } => image.name().registry() != "registry.k8s.io",
+            Self::Image { image, .. } => !image.is_public(),
         }
     }
 

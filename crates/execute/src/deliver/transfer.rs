@@ -9,6 +9,7 @@ use keelson_spec::Name;
 use super::Deliveries;
 use super::artifact::{Artifact, Source};
 use super::swarm::{Sender, Swarm};
+use crate::ssh::Session;
 
 /// If this many peers fail a host, the fault is likely its own.
 const PEERS_TO_TRY: usize = 2;
@@ -18,6 +19,23 @@ pub(super) struct Transfer<'a> {
     pub deliveries: &'a Deliveries,
     pub host: &'a Name,
     pub artifact: Artifact<'a>,
+}
+
+/// A host that has the whole artifact, and may still be importing it.
+struct Received(Option<Session>);
+
+impl Received {
+    async fn wait_for(mut session: Session) -> Result<Self> {
+        if session.line().await.is_some() {
+            return Ok(Self(Some(session)));
+        }
+        session.finish().await.map(|_| Self(None))
+    }
+
+    async fn finish(self) -> Result<()> {
+        let Some(session) = self.0 else { return Ok(()) };
+        session.finish().await.map(drop)
+    }
 }
 
 impl Transfer<'_> {
@@ -36,11 +54,14 @@ impl Transfer<'_> {
         }
         let payload = self.artifact.payload(&self.deliveries.store, with_zstd.contains(self.host)).await?;
         let swarm = swarms.lock().unwrap().get(&self.artifact.key()).cloned();
-        let placed = match swarm {
-            Some(swarm) => self.join(&swarm, &payload).await,
-            None => self.send(&payload, &self.artifact.target(false)).await,
+        let place = async {
+            let received = match swarm {
+                Some(swarm) => self.join(&swarm, &payload).await?,
+                None => self.send(&payload, &self.artifact.target(false)).await?,
+            };
+            received.finish().await
         };
-        placed.with_context(|| format!("cannot install {}", self.artifact.origin()))
+        place.await.with_context(|| format!("cannot install {}", self.artifact.origin()))
     }
 
     async fn on_host(self, script: &Script) -> Result<()> {
@@ -75,7 +96,7 @@ impl Transfer<'_> {
         self.on_host(&self.artifact.script(source, &self.artifact.target(false))).await
     }
 
-    async fn send(self, payload: &Payload, target: &str) -> Result<()> {
+    async fn send(self, payload: &Payload, target: &str) -> Result<Received> {
         let source = Source::direct(payload);
         let mut session =
             self.deliveries.connections.get(self.host)?.start(&self.artifact.script(source, target)).await?;
@@ -83,12 +104,13 @@ impl Transfer<'_> {
             (std::fs::File::from(session.take_input().into_owned_fd()?), payload.clone());
         let writer = tokio::task::spawn_blocking(move || payload.write(&mut input));
         // If the script gave up, its reason explains the broken pipe.
-        let (written, ended) = tokio::join!(writer, session.finish());
-        ended.and(written?)
+        let (written, received) = tokio::join!(writer, Received::wait_for(session));
+        let received = received?;
+        written?.map(|()| received)
     }
 
     /// Takes the next free sender, and then becomes one.
-    async fn join(self, swarm: &Swarm, payload: &Payload) -> Result<()> {
+    async fn join(self, swarm: &Swarm, payload: &Payload) -> Result<Received> {
         let Deliveries { connections, peers, store, .. } = self.deliveries;
         let mut turn = swarm.turn().await;
         let mut passes_on = swarm.is_needed_after_one();
@@ -97,7 +119,7 @@ impl Transfer<'_> {
         }
         let target = self.artifact.target(passes_on);
         let mut peers_left = PEERS_TO_TRY;
-        loop {
+        let received = loop {
             let (Sender::Peer { host, path }, true) =
                 (&turn.sender, peers_left > 0 && peers.are_worth_trying())
             else {
@@ -105,7 +127,10 @@ impl Transfer<'_> {
             };
             let copied = self.copy_from(host, path, payload, &target).await;
             peers.count(copied.is_ok());
-            let Err(error) = copied else { break };
+            let error = match copied {
+                Ok(received) => break received,
+                Err(error) => error,
+            };
             let cause = format!("{} did not get it from {host}: {error:#}", self.host);
             store.report(
                 &self.artifact.origin(),
@@ -114,19 +139,20 @@ impl Transfer<'_> {
             peers_left -= 1;
             turn.sender_failed();
             turn = swarm.turn().await;
-        }
+        };
         turn.done(passes_on.then(|| Sender::Peer { host: self.host.clone(), path: target }));
-        Ok(())
+        Ok(received)
     }
 
-    async fn copy_from(self, peer: &Name, path: &str, payload: &Payload, target: &str) -> Result<()> {
-        let Deliveries { settings, peers, .. } = self.deliveries;
-        let offer = peers.offer(&self.deliveries.connections, peer, path, self.artifact.is_private()).await?;
+    async fn copy_from(self, peer: &Name, path: &str, payload: &Payload, target: &str) -> Result<Received> {
+        let Deliveries { connections, settings, peers, .. } = self.deliveries;
+        let offer = peers.offer(connections, peer, path, self.artifact.is_private()).await?;
         let curl_config = format!(
             "url = \"{}\"\nsilent\nshow-error\ngloboff\nconnect-timeout = 4\nspeed-limit = 1\nspeed-time = {}\n",
             offer.url, settings.stall_seconds
         );
         let source = Source { curl_config, secret: offer.key, ..Source::peer(payload) };
-        self.on_host(&self.artifact.script(source, target)).await
+        let script = self.artifact.script(source, target);
+        Received::wait_for(connections.get(self.host)?.start(&script).await?).await
     }
 }

@@ -1,6 +1,7 @@
 #!/bin/sh
 # SOURCE FILES CURL_CONFIG SECRET TRIES KIND TARGET DETAIL...
 # Gathers FILES, each NAME:SIZE:SHA256, in a private directory, and moves them to TARGET only when all are whole.
+# Once it has printed a line, or has ended well, TARGET can be passed on.
 # SECRET is a peer's key, or the CAs of a web server.
 set -eu
 source=$1 files=$2 config=$3 secret=$4 tries=$5 kind=$6 target=$7
@@ -126,11 +127,13 @@ place_download() {
 # CTR PLATFORM MARK NAME...: TARGET, if it is given, keeps the archive for other hosts.
 place_image() {
   ctr=$1 platform=$2 mark=$3 && shift 3
+  [ -z "$target" ] || ln -f image.tar "$target" || true
+  # Other hosts need not wait for the import, which takes most of the time.
+  echo received
   # Otherwise it reads the manifests of every platform that the processor can run, and the archive has only one.
   "$ctr" -n k8s.io images import --local --platform "$platform" image.tar >/dev/null
   for name; do "$ctr" -n k8s.io images label "$name" io.cri-containerd.pinned=pinned >/dev/null; done
   [ -z "$mark" ] || mark "$mark"
-  [ -z "$target" ] || mv image.tar "$target" || true
 }
 
 case $source in
