@@ -14,7 +14,7 @@ use crate::workload::stage;
 const READER: &str = r#"
     lab=${KUBECONFIG%/*}
     unset KUBECONFIG KEELSON_INVENTORY
-    KEELSON_SET=$(printf '%s\n' "$KEELSON_SET" | grep -v '^kubernetes.version=')
+    KEELSON_SET=$(printf '%s\n' "$KEELSON_SET" | grep -vE '^(kubernetes.version|hooks)=')
     ssh() { command ssh -F "$lab/ssh_config" "$@"; }
     ssh-keygen() { command ssh-keygen -f "$lab/known_hosts" "$@"; }
     keelson() {
