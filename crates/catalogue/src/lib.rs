@@ -132,6 +132,12 @@ pub struct Image {
     pub digest: Option<Sha256>,
 }
 
+/// The catalogue's name for the image that is, or once was, published there.
+fn known_image(repository: &str) -> Option<&'static str> {
+    let found = DATA.images.iter().find(|(_, entry)| entry.repos.iter().any(|repo| repo == repository));
+    found.map(|(name, _)| name.as_str())
+}
+
 impl Image {
     pub fn name(&self) -> ImageName {
         self.reference.parse().expect("made from a valid name")
@@ -140,8 +146,7 @@ impl Image {
     /// Whether it is Kubernetes' own or one of the catalogue's, where its makers publish it.
     pub fn is_public(&self) -> bool {
         let name = self.name();
-        let mut known = DATA.images.values().flat_map(|entry| &entry.repos);
-        name.registry() == "registry.k8s.io" || known.any(|repository| repository == name.repository())
+        name.registry() == "registry.k8s.io" || known_image(name.repository()).is_some()
     }
 
     /// The kubelet looks an image up by its digest if the reference has one, and else by its tag.
@@ -354,11 +359,10 @@ impl Catalogue {
     pub fn image_for(&self, reference: &str) -> Image {
         let original: ImageName = reference.parse().expect("upstream's image references are valid");
         let repository = original.repository();
-        let known = DATA.images.iter().find(|(_, entry)| entry.repos.iter().any(|repo| repo == repository));
         let overrides = &self.settings.image_overrides;
         let change = overrides
             .get(repository)
-            .or_else(|| overrides.get(known?.0.as_str()))
+            .or_else(|| overrides.get(known_image(repository)?))
             .cloned()
             .unwrap_or_default();
         let moves = self.settings.image_repos.iter().filter_map(|(from, to)| {
