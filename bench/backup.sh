@@ -1,5 +1,5 @@
 #!/bin/bash
-# The time and memory that `backup` and `restore` take for 2 GiB of etcd. Needs root, and 16 GiB of disk, with 3 more for each run.
+# The time and memory that `backup` and `restore` take for 2 GiB of etcd. Needs root, and 16 GiB of disk.
 # With RECIPIENT and IDENTITY, an age public key and the file of its secret half, the backup is encrypted.
 # shellcheck source=bench/lib.sh
 source "$(dirname "$0")/lib.sh"
