@@ -177,9 +177,7 @@ fn report_unreachable(cluster: &Cluster, plan: &mut Plan) {
         }
         let problem = Problem::new(format!("cannot reach {name}: {cause}"));
         match cluster.limit.is_none_or(|limit| limit.contains(name)) {
-            true => plan.left_out.push(
-                problem.hint(format!("it is left as it is; if it is gone for good, `keelson remove {name}`")),
-            ),
+            true => plan.left_out.push(problem.hint(cluster.observed.or_remove("it is left as it is", name))),
             false => plan.notes.push(problem),
         }
     }

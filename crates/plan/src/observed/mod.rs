@@ -55,6 +55,14 @@ impl Observed {
             && self.hosts.values().flat_map(|facts| &facts.etcd).all(|etcd| etcd.alarms.is_empty())
     }
 
+    /// A hint about a host that is out of reach. It offers `remove` only while that can work.
+    pub fn or_remove(&self, hint: &str, host: &str) -> String {
+        match self.api.is_some() && self.members.is_some() {
+            true => format!("{hint}; if it is gone for good, `keelson remove {host}`"),
+            false => hint.into(),
+        }
+    }
+
     /// Whether the cluster has ever run, so that it has data to lose.
     pub fn is_founded(&self) -> bool {
         let has_run = |unit| self.hosts.values().any(|facts| facts.has_started(unit));

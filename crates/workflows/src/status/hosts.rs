@@ -117,9 +117,7 @@ impl LiveHost<'_> {
         }
         let mut fault = |message: &str, hint: &str| faults.push(Problem::new(message).hint(hint));
         if let Some(cause) = observed.unreachable.get(name) {
-            let hint = format!(
-                "bring {name} back, or check its address; if it is gone for good, `keelson remove {name}`"
-            );
+            let hint = observed.or_remove(&format!("bring {name} back, or check its address"), name);
             fault(&format!("unreachable: {cause}"), &hint);
         }
         if marks::maintenance(observed, name).is_some() {
