@@ -1,5 +1,6 @@
 //! Listing, locking, bundling and filling a directory.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use keelson_artifacts::sha256;
@@ -103,6 +104,27 @@ fn a_pushed_dir_stands_in_for_the_servers() {
     assert!(site.server.requests().is_empty());
     fs::write(&kubelet, "altered").unwrap();
     assert_says(&site.failure(&["fetch"]), &[KUBELET, "wrong checksum"]);
+}
+
+#[test]
+fn a_dirs_images_are_copied_to_the_cache_again_only_after_damage() {
+    let mut site = Site::stocked();
+    site.run(&["push", "--folder", "out"]).ok();
+    site.empty_cache();
+    site.spec["artifacts"]["folder"] = json!("out");
+    let fetch = || -> BTreeMap<_, _> {
+        site.run(&["fetch"]).ok();
+        let blobs = fs::read_dir(site.path("cache/v1/blobs")).unwrap().flatten();
+        blobs.map(|blob| (blob.path(), blob.metadata().unwrap().modified().unwrap())).collect()
+    };
+    let first = fetch();
+    assert!(!first.is_empty());
+    assert_eq!(fetch(), first);
+    first.keys().for_each(|path| fs::write(path, "damaged").unwrap());
+    fetch();
+    for path in first.keys() {
+        assert_eq!(&site.blob(&fs::read(path).unwrap()), path);
+    }
 }
 
 #[test]

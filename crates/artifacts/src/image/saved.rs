@@ -6,12 +6,13 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use keelson_spec::ImageName;
+use keelson_spec::{ImageName, Sha256};
 use serde::Deserialize;
 
 use super::oci::{self, Descriptor, Manifest, Platform};
 use crate::archive::{inside, is_gzip};
 use crate::cache::{Blob, Cache};
+use crate::checksum::typed;
 use crate::dir::Dir;
 use crate::http::LARGEST_DOCUMENT;
 
@@ -87,6 +88,21 @@ fn ingest(path: &Path, cache: &Cache) -> Result<HashMap<String, Blob>> {
     Ok(blobs)
 }
 
+/// The same for an archive with this checksum, whose files an earlier run may have left in the cache.
+fn ingest_once(path: &Path, sum: &Sha256, cache: &Cache) -> Result<HashMap<String, Blob>> {
+    let key = format!("files of {sum}");
+    let cached = |sums: HashMap<String, Sha256>| {
+        sums.into_iter().map(|(name, sum)| Some((name, cache.get(&sum)?))).collect()
+    };
+    if let Some(blobs) = cache.recall(&key).and_then(cached) {
+        return Ok(blobs);
+    }
+    let blobs = ingest(path, cache)?;
+    let sums: HashMap<_, _> = blobs.iter().map(|(name, blob)| (name, typed(&blob.sha256))).collect();
+    cache.record(&key, &sums)?;
+    Ok(blobs)
+}
+
 pub fn put_manifest(manifest: &Manifest, cache: &Cache) -> Result<Blob> {
     cache.put(&serde_json::to_vec(manifest)?[..], None)
 }
@@ -113,11 +129,9 @@ fn convert(image: &DockerImage, blobs: &HashMap<String, Blob>, cache: &Cache) ->
 fn load_archive(dir: &Dir, archive: &str, names: &[ImageName], cache: &Cache) -> Result<Option<Blob>> {
     let path = dir.root.join(archive);
     let contents = Contents::of(&path)?;
-    let blobs = || {
-        if let Some(sum) = dir.sums.get(archive) {
-            dir.verified(archive, sum, cache)?;
-        }
-        ingest(&path, cache)
+    let blobs = || match dir.sums.get(archive) {
+        Some(sum) => dir.verified(archive, sum, cache).and_then(|_| ingest_once(&path, sum, cache)),
+        None => ingest(&path, cache),
     };
     match (contents.in_layout(names), contents.in_docker(names)) {
         (Some(root), _) => {
