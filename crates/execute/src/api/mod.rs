@@ -7,6 +7,7 @@ mod forecast;
 mod leases;
 mod nodes;
 mod objects;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod workloads;
@@ -25,6 +26,7 @@ pub(crate) use self::bridge::Bridge;
 use crate::http::{Http, send};
 use crate::patience::{Final, keep_trying};
 
+const ANY: &str = "*/*";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Api {
@@ -145,10 +147,20 @@ impl Api {
 
     /// Tries until some server gives an answer of its own, which may be a refusal.
     pub async fn call(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Answer> {
+        self.call_for(ANY, method, path, body).await
+    }
+
+    async fn call_for(
+        &self,
+        accept: &str,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Result<Answer> {
         keep_trying(self.limit, || async {
-            let build = |request: RequestBuilder| match body {
-                Some((kind, body)) => request.header("content-type", kind).body(body.to_string()),
-                None => request,
+            let build = |request: RequestBuilder| match (request.header("accept", accept), body) {
+                (request, Some((kind, body))) => request.header("content-type", kind).body(body.to_string()),
+                (request, None) => request,
             };
             let answer = Answer::of(self.try_once(method.clone(), path, build).await?).await?;
             let status = answer.status;
@@ -174,11 +186,15 @@ impl Api {
 
     /// Every item, page by page. `path` may hold a query.
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        self.list_for(ANY, path).await
+    }
+
+    async fn list_for<T: DeserializeOwned>(&self, accept: &str, path: &str) -> Result<Vec<T>> {
         let (mut items, mut next) = (Vec::new(), String::new());
         loop {
             let separator = if path.contains('?') { '&' } else { '?' };
             let mut page = self
-                .call(Method::GET, &format!("{path}{separator}limit=1000&continue={next}"), None)
+                .call_for(accept, Method::GET, &format!("{path}{separator}limit=1000&continue={next}"), None)
                 .await?
                 .ok()?;
             let found = page["items"].as_array_mut().map(std::mem::take).unwrap_or_default();

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use keelson_plan::charts::ReleaseName;
 use keelson_plan::objects::{self, LEDGER, Placed};
 use reqwest::{Method, StatusCode};
@@ -117,28 +116,5 @@ impl Api {
     pub(crate) async fn owe_check(&self, is_owed: bool) -> Result<()> {
         let patch = json!({"data": {keelson_plan::marks::UNCHECKED: is_owed.then_some("true")}});
         keep_trying(std::time::Duration::from_secs(5), || self.merge(LEDGER, &patch)).await?.found().map(drop)
-    }
-
-    /// Stores every Secret again, which encrypts it with the key that is now the first. Returns their number.
-    pub async fn rewrite_secrets(&self) -> Result<usize> {
-        let secrets: Vec<Value> = self.list("/api/v1/secrets").await?;
-        let rewrite = |secret: &Value| {
-            let metadata = &secret["metadata"];
-            let [namespace, name] =
-                ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default().to_owned());
-            async move {
-                let answer =
-                    self.merge(&format!("/api/v1/namespaces/{namespace}/secrets/{name}"), &json!({})).await?;
-                answer
-                    .found()
-                    .map(drop)
-                    .with_context(|| format!("cannot rewrite the Secret {namespace}/{name}"))
-            }
-        };
-        stream::iter(secrets.iter().map(rewrite).collect::<Vec<_>>())
-            .buffer_unordered(16)
-            .try_collect::<()>()
-            .await?;
-        Ok(secrets.len())
     }
 }
