@@ -110,8 +110,8 @@ impl Run {
             Action::AwaitHosts { hosts, needed, probe } => {
                 keep_trying(limit, || self.enough_pass(hosts, *needed, *probe)).await
             }
-            Action::GiveHeadStart(probe) => {
-                let _ = keep_trying(limit, || self.clients.http.probe(host(), *probe)).await;
+            Action::GiveHeadStart { address, probe, limit } => {
+                let _ = keep_trying(*limit, || self.clients.http.probe_from(host(), *address, *probe)).await;
                 Ok(())
             }
             Action::Upload { source, script } => {

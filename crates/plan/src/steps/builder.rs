@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use keelson_spec::{Host, Name, Role};
 
+use super::cold_start::ColdStart;
 use super::put_back::{put_back, release_lease};
 use super::turn::Turn;
 use crate::components::{CONTAINERD, CONTROLLER_MANAGER, SCHEDULER, etcd, system};
@@ -129,12 +130,11 @@ pub struct Builder<'a, 'b> {
     pub node_edits: Vec<StepId>,
     /// The steps so far that load images, by host.
     pub image_loads: BTreeMap<Name, StepId>,
-    etcd_starts: Vec<StepId>,
+    pub(super) etcd_starts: Vec<StepId>,
     pub voters: Voters,
     newcomers: Vec<&'a Host>,
     last_join: Option<StepId>,
-    freed_leases: Option<StepId>,
-    head_start: Option<StepId>,
+    pub(super) cold_start: ColdStart<'a>,
 }
 
 impl<'a, 'b> Builder<'a, 'b> {
@@ -152,8 +152,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             voters: Voters { hosts: voting, total: membership::voters(cluster).count() },
             newcomers: Vec::new(),
             last_join: None,
-            freed_leases: None,
-            head_start: None,
+            cold_start: ColdStart::default(),
         }
     }
 
@@ -219,6 +218,9 @@ impl<'a, 'b> Builder<'a, 'b> {
                 service.after.iter().filter_map(|unit| work.up.get(unit)).chain(first).copied().collect();
             needs.extend(service.binaries.iter().filter_map(|binary| work.staged.get(&binary.dir())));
             needs.extend(work.images.filter(|_| unit == KUBELET));
+            if unit == ETCD {
+                needs.extend(self.let_last_member_lead(work, &needs));
+            }
             if unit == API_SERVER && !self.cluster.is_founded {
                 needs.extend(self.let_first_api_server_lead(work, &needs));
             }
@@ -245,37 +247,6 @@ impl<'a, 'b> Builder<'a, 'b> {
                 self.load_images(work);
             }
         }
-    }
-
-    /// Started together, all would race to create the same few hundred built-in objects. Each begins with those a second
-    /// after it first answers, so that is when the next may start. Returns what this host's must wait for.
-    fn let_first_api_server_lead(&mut self, work: &Work, needs: &[StepId]) -> Option<StepId> {
-        if self.head_start.is_some() || self.cluster.control_planes.len() == 1 {
-            return self.head_start;
-        }
-        let probe = Probe { path: "/livez/ping", ..Probe::api(self.cluster.spec) };
-        let step = Step::on(&work.changes.host.name, "", Action::GiveHeadStart(probe));
-        let step = step.needing(work.prerequisites.iter().chain(needs).copied());
-        let members = if work.changes.host.has(Role::Etcd) { &[][..] } else { &self.etcd_starts };
-        self.head_start = Some(self.plan.add(step.needing_any(members)));
-        None
-    }
-
-    /// Restored leases name leaders that are gone, and their successors would wait for those to expire.
-    fn free_leases(&mut self, api_is_up: &[StepId]) -> Option<StepId> {
-        let cluster = self.cluster;
-        let is_restored = |host: &&Host| {
-            cluster.facts(host).is_some_and(|facts| {
-                facts.pending.contains(marks::RESTORED)
-                    && !facts.is_active(CONTROLLER_MANAGER)
-                    && !facts.is_active(SCHEDULER)
-            })
-        };
-        if self.freed_leases.is_none() && cluster.control_planes.iter().all(is_restored) {
-            let step = Step::new("free the leaders' leases", Action::FreeLeases);
-            self.freed_leases = Some(self.plan.add(step.needing(api_is_up.iter().copied())));
-        }
-        self.freed_leases
     }
 
     fn start_service(&mut self, work: &mut Work, index: usize, needs: Vec<StepId>) -> Option<StepId> {

@@ -3,6 +3,7 @@
 pub(crate) mod apply_objects;
 pub(crate) mod builder;
 pub(crate) mod changes;
+mod cold_start;
 mod compare_group;
 pub mod delivery;
 pub(crate) mod etcd_data;
@@ -227,8 +228,13 @@ pub enum Action {
         needed: usize,
         probe: Probe,
     },
-    /// Waits until the host passes the probe. It never fails, since the step that starts the service can say why.
-    GiveHeadStart(Probe),
+    /// Waits until `address` passes the probe from the host. It never fails, since the step that starts the service can
+    /// say why.
+    GiveHeadStart {
+        address: IpAddr,
+        probe: Probe,
+        limit: Duration,
+    },
     /// Sends a file of the operator's to the script's standard input.
     Upload {
         source: PathBuf,
@@ -373,7 +379,7 @@ impl Action {
             self,
             Join | AwaitUnit { .. }
                 | AwaitHosts { .. }
-                | GiveHeadStart(_)
+                | GiveHeadStart { .. }
                 | AwaitWorkload { .. }
                 | AwaitKinds { .. }
                 | AwaitNode { .. }

@@ -1,9 +1,13 @@
 //! Restores: all is checked first, one question is asked, and it ends with a cluster that is settled.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
 use anyhow::Result;
 use keelson_execute::backup::{Contents, Sealed};
 use keelson_pki::{Ca, Keyring, Rotation};
-use keelson_plan::{Binary, Goal, Snapshot};
+use keelson_plan::{Action, Binary, ETCD, Goal, Snapshot};
 use keelson_workflows::Session;
 use keelson_workflows::apply::apply;
 use keelson_workflows::restore::restore;
@@ -85,6 +89,21 @@ fn a_snapshot_needs_its_own_cluster_and_its_keys() {
     simulator.refuses(locked, "encrypted with a key that is gone: key1");
     simulator.succeeds(async |session| rotate(session, Rotation::TrustNewCas).await);
     simulator.succeeds(restore_of(&running()));
+}
+
+#[test]
+fn each_member_lets_the_one_before_it_finish_its_check() {
+    let (simulator, waits) = (Simulator::new(running(), 1), Rc::new(RefCell::new(BTreeSet::new())));
+    let seen = waits.clone();
+    simulator.fail_when(move |world, host, action| {
+        if let (Some(host), Action::GiveHeadStart { address, probe, .. }) = (host, action) {
+            assert!(!world.runs(host, ETCD), "{host} did not wait");
+            seen.borrow_mut().insert(format!("{host} for {address}:{}", probe.port));
+        }
+        false
+    });
+    simulator.succeeds(restore_of(&running()));
+    assert_eq!(Vec::from_iter(waits.take()), ["ce2 for 10.0.0.1:2380", "ce3 for 10.0.0.2:2380"]);
 }
 
 #[test]

@@ -421,7 +421,7 @@ impl World {
                 self.facts(host).started.insert(unit.to_string());
             }
             Action::AwaitUnit { unit, .. } => return self.is_healthy(host, *unit),
-            Action::GiveHeadStart(_) => {}
+            Action::GiveHeadStart { .. } => {}
             Action::AwaitHosts { hosts, needed, probe } => {
                 return hosts.iter().filter(|host| self.is_healthy(host, unit_of(probe))).count() >= *needed;
             }
