@@ -74,4 +74,4 @@ install() {
   lab_up --bare --control-planes 1
   measure "$KEELSON" lab exec --name "$LAB" -- keelson apply --yes --set "$download"
 }
-RUNS=1 compare 'Install one host with a download of 1 GiB' keelson=install
+compare 'Install one host with a download of 1 GiB' keelson=install

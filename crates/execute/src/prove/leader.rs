@@ -22,10 +22,10 @@ impl Prover {
                 return Ok(());
             }
             if leader.unit != CONTROLLER_MANAGER {
-                return self.scheduler_works().await;
+                return self.scheduler_works(PATIENCE).await;
             }
             self.patiently(|| self.has_started_controllers(host, leader.probe)).await?;
-            self.controllers_work().await
+            self.controllers_work(PATIENCE).await
         };
         let mut results = Vec::new();
         if pauses.iter().all(Result::is_ok) {
@@ -75,22 +75,22 @@ impl Prover {
         Ok(())
     }
 
-    pub(super) async fn controllers_work(&self) -> Result<()> {
+    pub(super) async fn controllers_work(&self, limit: Duration) -> Result<()> {
         let labels = json!({LABEL: "template"});
         let template = json!({"metadata": {"labels": labels}, "spec": {"containers": pods::pod("pause")["spec"]["containers"]}});
         let spec = json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": template});
         let deployment = json!({"metadata": metadata(), "spec": spec});
-        let seen = self.sees(DEPLOYMENTS, deployment, |it: &Deployment| {
+        let seen = self.sees(DEPLOYMENTS, deployment, limit, |it: &Deployment| {
             it.status.as_ref().is_some_and(|status| status.observed_generation.is_some())
         });
         seen.await.context("no controller manager takes up a new Deployment")
     }
 
     /// No node fits the pod, and only a scheduler would say so.
-    pub(super) async fn scheduler_works(&self) -> Result<()> {
+    pub(super) async fn scheduler_works(&self, limit: Duration) -> Result<()> {
         let mut pod = pods::pod("pause");
         pod["spec"]["nodeSelector"] = json!({LABEL: "nowhere"});
-        let seen = self.sees(PODS, pod, |pod| !keelson_plan::pods::conditions(pod).is_empty());
+        let seen = self.sees(PODS, pod, limit, |pod| !keelson_plan::pods::conditions(pod).is_empty());
         seen.await.context("no scheduler takes up a new pod")
     }
 
@@ -98,11 +98,12 @@ impl Prover {
         &self,
         collection: &str,
         object: serde_json::Value,
+        limit: Duration,
         is_seen: fn(&T) -> bool,
     ) -> Result<()> {
         let Some((path, _)) = self.make(collection, &object).await? else { return Ok(()) };
         let watch =
             self.clients.api.watch(&path, |object| (!is_seen(object)).then(|| "it stays untouched".into()));
-        tokio::time::timeout(PATIENCE, watch).await.ok().context("it stays untouched")?
+        tokio::time::timeout(limit, watch).await.ok().context("it stays untouched")?
     }
 }

@@ -31,6 +31,8 @@ const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
 const BASELINE_PATIENCE: Duration = Duration::from_secs(20);
 /// A host is not left broken for longer, unless a pod has to start.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// A client whose API server has restarted several times waits up to a minute to watch again, and then another to list.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(150);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -110,8 +112,12 @@ impl Prover {
             let findings = self.network().check_quickly(None).await?.findings;
             all_or_causes(findings.iter().map(|finding| bail!("{finding}")))
         };
-        let (again, network, controllers, scheduler) =
-            tokio::join!(again, network, self.controllers_work(), self.scheduler_works());
+        let (again, network, controllers, scheduler) = tokio::join!(
+            again,
+            network,
+            self.controllers_work(LONGEST_BACKOFF),
+            self.scheduler_works(LONGEST_BACKOFF)
+        );
         all_or_causes(again.into_iter().chain([network, controllers, scheduler]))
     }
 
@@ -173,7 +179,8 @@ impl Prover {
             Proof::Leads(_) | Proof::ServesNewService if stage == Stage::Before => Ok(()),
             Proof::Leads(leader) => self.leads(host, leader).await,
             Proof::HasControllers => {
-                self.claim(stage, host, "no controller manager leads", self.controllers_work()).await
+                self.claim(stage, host, "no controller manager leads", self.controllers_work(LONGEST_BACKOFF))
+                    .await
             }
             Proof::RunsPods { image, traffic } => self.runs_pods(stage, host, image, *traffic).await,
             Proof::ServesNewService => self.serves_new_service(host).await,
