@@ -24,6 +24,7 @@ fn nothing_is_lost_through_a_rolling_reboot() {
     reboot_all(&lab, &inventory);
     roll_with_mishaps(&lab, &inventory);
     clients.assert_unharmed();
+    apply_outwaits_a_killed_runs_command(&lab);
     reboot_where_required(&lab, &inventory);
     keep_in_maintenance(&lab, &inventory);
 }
@@ -107,6 +108,26 @@ fn roll_with_mishaps(lab: &Lab, inventory: &str) {
     assert_eq!(hooks(lab), "after w1 roll, before w2 roll, after w2 roll");
     assert_rebooted(lab, &before, &HOSTS);
     assert_eq!(HOSTS.map(|host| lab.ssh(host, "cat ran").ok()), ["roll"; 5]);
+}
+
+fn apply_outwaits_a_killed_runs_command(lab: &Lab) {
+    stage("apply follows a run that was killed in the middle of a command");
+    let command = "touch /root/begun; until [ -e /root/go ]; do sleep 0.1; done; sleep 6; touch /root/ended";
+    let arguments = ["roll", "--limit", "w2", "--", command];
+    assert!(lab.interrupt(
+        &arguments,
+        1,
+        |line| line.contains("drain"),
+        |id| {
+            lab.ssh("w2", "until [ -e begun ]; do sleep 0.1; done").exits(0);
+            signal(id, SIGKILL);
+        }
+    ));
+    lab.keelson(&["plan"]).exits(0).says("w2 still runs an earlier rollout's command");
+    lab.ssh("w2", "touch go").exits(0);
+    lab.change(&["apply"]).exits(0).says("w2: wait for the earlier command to end");
+    lab.ssh("w2", "test -e ended").exits(0);
+    assert_eq!(cordoned(lab), "");
 }
 
 fn reboot_where_required(lab: &Lab, inventory: &str) {

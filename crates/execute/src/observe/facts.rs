@@ -135,6 +135,7 @@ fn add_fact(facts: &mut Facts, words: &[&str]) {
         ["size", cpus, memory] => (facts.cpus, facts.memory_kib) = (number(cpus), number(memory)),
         ["cgroup-v2"] => facts.has_cgroup_v2 = true,
         ["swap"] => facts.has_swap = true,
+        ["runs-command"] => facts.runs_command = true,
         ["capabilities", bits] => {
             facts.is_confined = u64::from_str_radix(bits, 16).is_ok_and(|bits| bits & CAP_SYS_RESOURCE == 0)
         }

@@ -46,6 +46,10 @@ pub async fn run(clients: &Clients, host: &Name, command: &Command) -> Result<()
     }
 }
 
+pub async fn await_earlier(connection: &Connection) -> Result<()> {
+    connection.run(&script!("await-command", [""; 0])).await.map(drop)
+}
+
 fn as_text(command: &Command) -> Result<String> {
     let mut text = String::new();
     for (name, value) in &command.variables {

@@ -110,6 +110,7 @@ impl Run {
             Action::AwaitHosts { hosts, needed, probe } => {
                 keep_trying(limit, || self.enough_pass(hosts, *needed, *probe)).await
             }
+            Action::AwaitCommand => commands::await_earlier(self.clients.connections.get(host())?).await,
             Action::GiveHeadStart { address, probe, limit } => {
                 let _ = keep_trying(*limit, || self.clients.http.probe_from(host(), *address, *probe)).await;
                 Ok(())

@@ -39,6 +39,7 @@ report() {
   done
   for path in $5; do [ ! -e $path ] || echo "path $path"; done
   for path in "$state"/pending/* "$state"/started/*; do [ ! -e $path ] || echo "mark ${path#"$state"/}"; done
+  [ ! -e /run/keelson-command.lock ] || flock -ns /run/keelson-command.lock true || echo runs-command
   disks=''
   for path in $8; do
     while [ ! -d $path/ ]; do path=${path%/*}; done

@@ -4,6 +4,7 @@ use keelson_problem::{Problem, Problems};
 use keelson_spec::{Host, Name, Role};
 
 use crate::membership::{self, quorum};
+use crate::steps::gates;
 use crate::{Action, Cluster, Facts, Plan, Probe, Refusal, Step};
 
 #[derive(Clone, Debug)]
@@ -70,7 +71,7 @@ fn defragment(cluster: &Cluster) -> Result<Plan, Refusal> {
     let leader = membership::leader(cluster);
     members.sort_by_key(|(host, _)| Some(*host) == leader);
     let is_full = is_full(cluster);
-    let mut previous = None;
+    let mut previous = gates::await_commands(cluster, &[], &mut plan);
     for (host, facts) in members {
         let name = &host.name;
         let others: Vec<_> = healthy.iter().filter(|other| *other != name).cloned().collect();

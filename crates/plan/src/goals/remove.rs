@@ -7,6 +7,7 @@ use crate::checks::{fixed, versions};
 use crate::components::CONTAINERD;
 use crate::observed::membership::{self, quorum};
 use crate::script;
+use crate::steps::gates;
 use crate::steps::wipe::wipe;
 use crate::{Action, Cluster, Facts, Impact, KUBELET, Member, Plan, Probe, Refusal, Step, nodes, paths};
 
@@ -94,7 +95,7 @@ fn take_out(cluster: &Cluster, names: &[Name]) -> Result<Plan, Refusal> {
     let mut plan = Plan::default();
     let mut healthy = membership::healthy_voters(cluster);
     let mut voters = membership::voters(cluster).count();
-    let mut previous = None;
+    let mut previous = gates::await_commands(cluster, names, &mut plan);
     // A dead member leaves first, which makes room for the healthy ones to go.
     let mut names: Vec<_> = names.iter().collect();
     names.sort_by_key(|name| (healthy.contains(name), *name));

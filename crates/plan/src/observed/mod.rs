@@ -108,6 +108,8 @@ pub struct Facts {
     pub units: BTreeMap<String, UnitState>,
     /// Units whose files were replaced, and which have not been seen healthy since.
     pub pending: BTreeSet<String>,
+    /// Whether a command or hook of the user's is running, which it does to its end even if its run has died.
+    pub runs_command: bool,
     /// Units that have been seen healthy.
     pub started: BTreeSet<String>,
     /// The size of every file under [`paths::BINARIES`].

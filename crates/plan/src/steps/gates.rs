@@ -1,10 +1,10 @@
-//! What must work elsewhere before a control plane or etcd member may stop.
+//! What must hold elsewhere before a host, its API server or its etcd member may stop.
 
 use keelson_problem::Problem;
 use keelson_spec::{Host, Name};
 
 use super::builder::Builder;
-use crate::{Action, Probe, Step, membership};
+use crate::{Action, Cluster, Plan, Probe, Step, StepId, membership};
 
 /// What a host is about to stop serving.
 pub struct Stops {
@@ -58,6 +58,24 @@ pub fn steps(builder: &Builder, host: &Host, stops: Stops) -> Result<Vec<Step>, 
         steps.push(Step::on(&host.name, title, Action::AwaitHosts { hosts, needed, probe }));
     }
     Ok(steps)
+}
+
+/// A command that a killed run left going may yet stop anything, however healthy its host looks. So it is waited for
+/// even outside --limit, unless that host is `leaving`.
+pub fn await_commands(cluster: &Cluster, leaving: &[Name], plan: &mut Plan) -> Option<StepId> {
+    let mut waits = Vec::new();
+    for (host, _) in
+        cluster.seen().filter(|(host, facts)| facts.runs_command && !leaving.contains(&host.name))
+    {
+        let name = &host.name;
+        let message = format!("{name} still runs an earlier rollout's command or hook, which must end first");
+        let note = Problem::new(message).hint("its output is in /var/lib/keelson/command.log there");
+        if !plan.notes.contains(&note) {
+            plan.notes.push(note);
+        }
+        waits.push(plan.add(Step::on(name, "wait for the earlier command to end", Action::AwaitCommand)));
+    }
+    plan.join(waits)
 }
 
 fn refusal(builder: &Builder, host: &Host, harm: &str) -> Problem {

@@ -35,6 +35,7 @@ pub fn enter(builder: &mut Builder, mut needs: Vec<StepId>) -> Result<Vec<StepId
             vote: member.is_some_and(|member| !member.is_learner),
             api: host.has(Role::ControlPlane),
         };
+        needs.extend(gates::await_commands(cluster, &[], &mut builder.plan));
         let mut steps = gates::steps(builder, host, stops)?;
         steps.push(Step::on(&host.name, "", note(host, Some(Maintenance::Begun))));
         let mut undo = vec![Action::Uncordon];

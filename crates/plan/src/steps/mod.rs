@@ -228,6 +228,8 @@ pub enum Action {
         needed: usize,
         probe: Probe,
     },
+    /// Waits for the command or hook that an earlier run left going.
+    AwaitCommand,
     /// Waits until `address` passes the probe from the host. It never fails, since the step that starts the service can
     /// say why.
     GiveHeadStart {
@@ -379,6 +381,7 @@ impl Action {
             self,
             Join | AwaitUnit { .. }
                 | AwaitHosts { .. }
+                | AwaitCommand
                 | GiveHeadStart { .. }
                 | AwaitWorkload { .. }
                 | AwaitKinds { .. }

@@ -6,8 +6,8 @@ use keelson_problem::{Problem, Problems};
 use keelson_spec::{Confirm, Role};
 
 use super::builder::{Builder, Work};
-use super::proofs;
 use super::turn::{self, Steps};
+use super::{gates, proofs};
 use crate::{Action, Cluster, Meta, Step, StepId, marks, membership, nodes};
 
 pub struct Rollout<'s, 'a> {
@@ -32,7 +32,10 @@ impl<'s, 'a> Rollout<'s, 'a> {
         'a: 'w,
     {
         let cluster = builder.cluster;
-        let settled = builder.plan.join(builder.repaired.iter().copied().chain(builder.core));
+        let mut hosts = hosts.peekable();
+        let quiet = hosts.peek().and_then(|_| gates::await_commands(cluster, &[], &mut builder.plan));
+        start.extend(quiet);
+        let settled = builder.plan.join(builder.repaired.iter().copied().chain(builder.core).chain(quiet));
         let mut workers = Vec::new();
         for work in hosts {
             let (host, facts) = (work.changes.host, work.changes.facts);

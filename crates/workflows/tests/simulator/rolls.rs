@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use keelson_pki::DAY;
-use keelson_plan::{Action, Goal, KUBELET, Roll};
+use keelson_plan::{Action, EtcdGoal, Goal, KUBELET, Roll};
 use keelson_spec::Reboot;
 use keelson_workflows::Session;
 use keelson_workflows::apply::apply;
@@ -112,6 +112,44 @@ fn apply_brings_back_a_host_whose_command_failed() {
     simulator.succeeds(apply);
     assert_eq!(log(&simulator), "w4: unset apply");
     simulator.world.borrow().assert_settled();
+}
+
+#[test]
+fn nothing_is_disrupted_while_a_killed_runs_command_goes_on() {
+    let mut away = running();
+    set_maintenance(&mut away, "ce2", true);
+    let cases = [
+        (wanting(&HOSTS, &["kubelet.maxPods=50"]), Goal::Converge),
+        (away, Goal::Converge),
+        (running(), Goal::Remove(vec![name("ce2")])),
+        (running(), Goal::Etcd(EtcdGoal::Defragment)),
+    ];
+    for (mut world, goal) in cases {
+        world.facts("ce1").runs_command = true;
+        let (plan, _) = world.plan(&goal).unwrap();
+        let (mut follows_it, mut disruptions) = (Vec::new(), 0);
+        for step in &plan.steps {
+            let follows =
+                matches!(step.action, Action::AwaitCommand) || step.needs.iter().any(|id| follows_it[*id]);
+            if step.disrupts || matches!(step.action, Action::Drain { .. } | Action::Baseline(_)) {
+                assert!(follows, "{goal:?}: {}", step.title);
+                disruptions += 1;
+            }
+            follows_it.push(follows);
+        }
+        assert!(disruptions > 0, "{goal:?}");
+    }
+
+    let mut world = running();
+    world.facts("w4").runs_command = true;
+    for goal in [Goal::Converge, Goal::Remove(vec![name("w4")])] {
+        let (plan, _) = world.plan(&goal).unwrap();
+        assert!(!plan.steps.iter().any(|step| matches!(step.action, Action::AwaitCommand)), "{goal:?}");
+    }
+    let simulator = Simulator::new(world, 1);
+    simulator.watch(|world| assert!(!world.facts_of("w4").runs_command || cordoned(world).is_empty()));
+    simulator.succeeds(patch());
+    simulator.said("w4 still runs an earlier rollout's command");
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl World {
                 };
                 self.turns.log.push(format!("{host}: {what}"));
             }
+            Action::AwaitCommand => self.facts(host).runs_command = false,
             Action::Run(script) if script.name == "roll" => {
                 self.turns.note(host, script, &script.arguments[3])
             }
