@@ -28,29 +28,37 @@ add_secrets() {
   quietly lab exec -- sh -c 'printf "%s\0" "$0"/part.* | xargs -0 -P8 -n1 kubectl create --validate=false -f' "$WORK"
 }
 
+cluster_up() {
+  lab_up --control-planes 3
+  ((secrets == 0)) || add_secrets "$secrets"
+}
+
 # ARGUMENT...
 timed() { measure_in_lab keelson "$@"; }
 back_up() { timed backup --out "s3://bench/run$run" --recipient "$recipient"; }
 restore() { timed restore "s3://bench/run$run" --identity "$WORK/key" --yes; }
+# In a new cluster, since clients whose API server has just restarted several times are slow to come back.
+rotate() {
+  cluster_up
+  timed certs "$1" --yes
+}
 drill() {
   quietly lab down
   measure "$KEELSON" lab up --name "$LAB" -i "$WORK/cluster.yaml" --from-backup "$WORK/drill.backup"
 }
 
 for secrets in 0 "${SECRETS:-10000}"; do
-  lab_up --control-planes 3
+  cluster_up
   serve_bucket
-  ((secrets == 0)) || add_secrets "$secrets"
   compare "$secrets Secrets" \
     'backup --out s3://=back_up' \
     'backup list=timed backup list s3://bench' \
     'restore s3://=restore'
-  # Most of their time is rollouts, which take as long without Secrets.
-  ((secrets == 0)) || compare "$secrets Secrets" \
-    'certs rotate-encryption-key=timed certs rotate-encryption-key --yes' \
-    'certs rotate-service-account-key=timed certs rotate-service-account-key --yes'
   rm -f "$WORK/drill.backup"
   quietly lab exec -- keelson backup --out "$WORK/drill.backup"
   lab exec -- keelson convert >"$WORK/cluster.yaml"
   compare "$secrets Secrets" 'lab up --from-backup=drill'
+  compare "$secrets Secrets" \
+    'certs rotate-encryption-key=rotate rotate-encryption-key' \
+    'certs rotate-service-account-key=rotate rotate-service-account-key'
 done
