@@ -8,7 +8,7 @@ use crate::guards::{HOSTS, wanting};
 const AGENT: &str = "addons.agent.objects=[{apiVersion: batch/v1, kind: Job, metadata: {name: agent}, \
     spec: {template: {spec: {containers: [{name: main, image: 'example.com/agent:1'}]}}}}]";
 
-fn follows(plan: &Plan, later: StepId, earlier: StepId) -> bool {
+pub fn follows(plan: &Plan, later: StepId, earlier: StepId) -> bool {
     let mut needed = std::collections::BTreeSet::from([later]);
     for step in (earlier..=later).rev() {
         if needed.contains(&step) {

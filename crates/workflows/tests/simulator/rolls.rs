@@ -11,6 +11,7 @@ use keelson_workflows::Session;
 use keelson_workflows::apply::apply;
 use keelson_workflows::status::status;
 
+use crate::addons::follows;
 use crate::fleet::Simulator;
 use crate::guards::{HOSTS, running, wanting};
 use crate::hooks::{HOOKS, MANY, cordoned, is_hook, log, set_maintenance};
@@ -127,15 +128,13 @@ fn nothing_is_disrupted_while_a_killed_runs_command_goes_on() {
     for (mut world, goal) in cases {
         world.facts("ce1").runs_command = true;
         let (plan, _) = world.plan(&goal).unwrap();
-        let (mut follows_it, mut disruptions) = (Vec::new(), 0);
-        for step in &plan.steps {
-            let follows =
-                matches!(step.action, Action::AwaitCommand) || step.needs.iter().any(|id| follows_it[*id]);
+        let wait = plan.steps.iter().position(|step| matches!(step.action, Action::AwaitCommand)).unwrap();
+        let mut disruptions = 0;
+        for (id, step) in plan.steps.iter().enumerate() {
             if step.disrupts || matches!(step.action, Action::Drain { .. } | Action::Baseline(_)) {
-                assert!(follows, "{goal:?}: {}", step.title);
+                assert!(follows(&plan, id, wait), "{goal:?}: {}", step.title);
                 disruptions += 1;
             }
-            follows_it.push(follows);
         }
         assert!(disruptions > 0, "{goal:?}");
     }
